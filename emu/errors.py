@@ -1,0 +1,70 @@
+"""The errors that users catch. Each knows its exit status and its `kind` in a result."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class EmuError(Exception):
+    """Base of every error that smp-emu raises on purpose."""
+
+    kind = "failed"
+    exit_status = 3
+
+    def __init__(self, message: str, rank: int | None = None) -> None:
+        super().__init__(message)
+        self.rank = rank
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"kind": self.kind, "rank": self.rank, "message": str(self)}
+
+
+class ScenarioError(EmuError):
+    """Bad input: a scenario, an argument or a file that it names."""
+
+    kind = "bad_input"
+    exit_status = 2
+
+
+class CapacityError(ScenarioError):
+    """The run cannot fit on this host, or is past a stated limit."""
+
+    kind = "too_large"
+
+
+class CheckError(EmuError):
+    """The checker found that a schedule is not a correct collective."""
+
+    kind = "wrong_algorithm"
+    exit_status = 1
+
+
+class MismatchError(EmuError):
+    """Ranks disagree on the size, type, operation or order of their calls."""
+
+    kind = "mismatch"
+
+
+class DeadlockError(EmuError):
+    """Ranks wait for each other, and none can go on."""
+
+    kind = "deadlock"
+
+
+class ScheduleDeadlockError(CheckError, DeadlockError):
+    """A deadlock found in a schedule, before any process has run it."""
+
+    kind = "deadlock"
+    exit_status = 3
+
+
+class RankFailedError(EmuError):
+    """A rank died, raised, or left while others needed it. `rank` says which."""
+
+    kind = "rank_failed"
+
+
+class RankTimeoutError(RankFailedError):
+    """A rank made no progress for the whole timeout."""
+
+    kind = "timeout"
