@@ -1,0 +1,71 @@
+"""Emulate an SMP cluster on one machine. What this module exports is public; the rest may change."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from emu.errors import (
+    CapacityError,
+    CheckError,
+    DeadlockError,
+    EmuError,
+    MismatchError,
+    RankFailedError,
+    RankTimeoutError,
+    ScenarioError,
+)
+from emu.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from emu.algorithms.group import Group
+    from emu.algorithms.phases import all_gather, broadcast, fold, reduce, reduce_scatter
+    from emu.algorithms.views import Blocks, View
+    from emu.api import check, predict, run
+    from emu.cluster import Cluster
+    from emu.results import Result, Results
+
+# Loaded on first use, so that `import emu` costs nothing.
+_HOMES = {
+    "emu.algorithms.group": ("Group",),
+    "emu.algorithms.phases": ("all_gather", "broadcast", "fold", "reduce", "reduce_scatter"),
+    "emu.algorithms.views": ("Blocks", "View"),
+    "emu.api": ("check", "predict", "run"),
+    "emu.cluster": ("Cluster",),
+    "emu.results": ("Result", "Results"),
+}
+
+__all__ = [
+    "Blocks",
+    "CapacityError",
+    "CheckError",
+    "Cluster",
+    "DeadlockError",
+    "EmuError",
+    "Group",
+    "MismatchError",
+    "RankFailedError",
+    "RankTimeoutError",
+    "Result",
+    "Results",
+    "ScenarioError",
+    "View",
+    "__version__",
+    "all_gather",
+    "broadcast",
+    "check",
+    "fold",
+    "predict",
+    "reduce",
+    "reduce_scatter",
+    "run",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module 'emu' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

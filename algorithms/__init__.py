@@ -1,0 +1,1 @@
+"""Algorithms write schedules. They never see payloads, sockets or clocks."""

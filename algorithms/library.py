@@ -1,0 +1,119 @@
+"""Finds an algorithm by name and settles its parameters."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from emu.algorithms import user_code
+from emu.algorithms.context import Choice, Context
+from emu.errors import ScenarioError
+from emu.names import nearest, plain
+
+# Each name is a module here. It has a function of that name, and may have a tuner,
+# `choose(context, *, parameters...) -> Choice`, which is then called once before any rank is recorded.
+SUMMARIES = {
+    "ring": "reduce-scatter and all-gather round the ranks",
+    "recursive_doubling": "swaps whole vectors in lg P steps",
+    "rabenseifner": "recursive halving, then doubling",
+    "binomial_tree": "reduces to one root and broadcasts back",
+    "double_binary_tree": "two pipelined trees over nodes, half the vector each",
+    "direct": "each rank sums one block, in two rounds",
+    "parameter_server": "a few ranks own a shard each; the others push and pull",
+    "hierarchical": "one leader per node; any algorithm between leaders",
+    "dpml": "several leaders per node, one part each",
+    "multi_lane": "every rank of a node all-reduces its own block across nodes",
+    "fmcc_rt": "pipelines shared memory with ring-ring-tree between nodes; tuned",
+    "mtree": "a few pipelined spanning trees, chosen for a wide-area graph",
+    "tree_packing": "the optimal packing of spanning trees",
+    "auto": "asks the timer, and runs the fastest",
+}
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """What the user asked for: a function, and the parameters given for it."""
+
+    name: str
+    label: str
+    function: Callable[..., Any]
+    given: dict[str, Any]
+    built_in: bool
+
+    @classmethod
+    def of(cls, asked: Any) -> Algorithm:
+        """From a name, `file.py:function`, a function, or a table with a `name` and parameters."""
+        given: dict[str, Any] = {}
+        if isinstance(asked, Mapping):
+            given = dict(asked)
+            own = {plain(key): given.pop(key) for key in list(given) if plain(key) in ("name", "label")}
+            if "name" not in own:
+                raise ScenarioError('an algorithm\'s table needs a name, as { name = "ring" }')
+            asked, label = own["name"], own.get("label")
+        else:
+            label = None
+        name, function, built_in = _find(asked)
+        given = _known(name, function, given)
+        settings = ", ".join(f"{key}={_shown(value)}" for key, value in given.items())
+        return cls(name, str(label or (f"{name}({settings})" if given else name)), function, given, built_in)
+
+    def choose(self, context: Context) -> Choice:
+        if self.built_in and self.function.__name__ == "choose":
+            return self.function(context, **self.given)
+        defaults = {key: value.default for key, value in _parameters(self.function).items()}
+        shown = {key: _shown(value) for key, value in (defaults | self.given).items()}
+        return Choice(partial(self.function, **self.given), shown, trusted=self.built_in)
+
+
+def parameter_names(name: str) -> list[str]:
+    return list(_parameters(_find(name)[1]))
+
+
+def _find(asked: Any) -> tuple[str, Callable[..., Any], bool]:
+    if callable(asked):
+        return getattr(asked, "__name__", "algorithm"), asked, False
+    if not isinstance(asked, str):
+        raise ScenarioError(f"an algorithm is a name, a table or a function, not {asked!r}")
+    if user_code.is_reference(asked):
+        return asked.rpartition(":")[2], user_code.load(asked), False
+    name = plain(asked)
+    if name not in SUMMARIES:
+        raise ScenarioError(f'there is no algorithm "{asked}". {nearest(name, SUMMARIES)}')
+    module = import_module(f"emu.algorithms.{name}")
+    return name, getattr(module, "choose", None) or getattr(module, name), True
+
+
+def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """The parameters that a user may set: all after (world, data), or after a tuner's context."""
+    every = list(inspect.signature(function).parameters.values())
+    skipped = 1 if every and every[0].name == "context" else 2
+    return {p.name: p for p in every[skipped:] if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
+
+
+def _known(name: str, function: Callable[..., Any], given: dict[str, Any]) -> dict[str, Any]:
+    spelt = {plain(key): key for key in _parameters(function)}
+    takes_any = any(p.kind == p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
+    known = {}
+    for key, value in given.items():
+        if plain(key) not in spelt and not takes_any:
+            raise ScenarioError(f'{name} has no parameter "{key}". {nearest(key, spelt.values())}')
+        known[spelt.get(plain(key), key)] = value
+    try:
+        inspect.signature(function).bind(*[None] * (1 if function.__name__ == "choose" else 2), **known)
+    except TypeError as error:
+        raise ScenarioError(f"{name} cannot be called as {name}(world, data, ...): {error}") from None
+    return known
+
+
+def _shown(value: Any) -> Any:
+    if isinstance(value, str | int | float | bool | None):
+        return value
+    if isinstance(value, list | tuple):
+        return [_shown(item) for item in value]
+    if isinstance(value, Mapping):
+        return {str(key): _shown(item) for key, item in value.items()}
+    return getattr(value, "__name__", None) or repr(value)

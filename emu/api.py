@@ -1,0 +1,45 @@
+"""The commands, as functions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from emu.errors import CapacityError, ScenarioError
+from emu.results import Results
+from emu.scenario.model import Scenario, Source
+from emu.sweeps.driver import sweep
+
+
+def run(scenario: Source, overrides: Mapping[str, Any] | None = None) -> Results:
+    """Run a scenario (a file, or its tables) on real processes. `overrides` is as `--set`.
+
+    Bad input raises ScenarioError. A point that fails keeps its row, with `status` and `error` set.
+    """
+    return _sweep("run", scenario, overrides)
+
+
+def predict(scenario: Source, overrides: Mapping[str, Any] | None = None) -> Results:
+    """As `run`, with the timer alone: no processes, no payload, no verdict."""
+    return _sweep("predict", scenario, overrides)
+
+
+def check(scenario: Source, overrides: Mapping[str, Any] | None = None) -> Results:
+    """As `run`, with the checker alone: `correct` says whether each algorithm is proved."""
+    return _sweep("check", scenario, overrides)
+
+
+def _sweep(command: str, source: Source, overrides: Mapping[str, Any] | None) -> Results:
+    scenario = Scenario.load(source, overrides)
+    results = Results((), scenario.filled(), command)
+    sweep(scenario, command, results)
+    refuse_if_all_bad(scenario, results)
+    return results
+
+
+def refuse_if_all_bad(scenario: Scenario, results: Results) -> None:
+    """Some bad input shows only when a schedule is written. If no point got further, raise it."""
+    if results and all(run.exit_status == 2 for run in results):
+        error = results[0].error
+        kind = CapacityError if error["kind"] == CapacityError.kind else ScenarioError
+        raise kind(f"{scenario.name}: {error['message']}")

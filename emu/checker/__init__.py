@@ -1,0 +1,1 @@
+"""Proves that a schedule is a correct collective, or says where it is not."""

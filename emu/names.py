@@ -1,0 +1,19 @@
+"""Names as people type them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def plain(name: str) -> str:
+    """Case is ignored, and `-` equals `_`."""
+    return name.strip().lower().replace("-", "_")
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that points from a wrong name to the right one."""
+    names = list(valid)
+    close = get_close_matches(plain(name), names, n=1, cutoff=0.5)
+    choices = f"Choose from: {', '.join(names)}." if names else "There are none."
+    return f"Did you mean {close[0]}? {choices}" if close else choices

@@ -1,0 +1,107 @@
+"""The part of a result that needs no process: what was asked, and what the timer says."""
+
+from __future__ import annotations
+
+from math import inf
+
+import numpy as np
+
+from emu.checker.proof import prove
+from emu.errors import DeadlockError, EmuError, RankFailedError, RankTimeoutError
+from emu.planning.plan import Plan, Planner
+from emu.results import Result
+from emu.scenario.allreduce import Request
+from emu.timing.conditions import Conditions, Planted
+from emu.timing.events import ENDED, REACHED
+from emu.timing.timeline import Timeline, play
+from emu.topology.model import Topology
+from emu.units import show_time
+
+
+def new_result(topology: Topology, request: Request, seed: int, clock: str | None) -> Result:
+    precision = request.precision
+    return Result(
+        label=request.algorithm.label,
+        algorithm=request.algorithm.name,
+        nodes=topology.layout.nodes,
+        ranks=topology.layout.ranks,
+        size_bytes=request.count * precision.item_bytes,
+        count=request.count,
+        op=precision.op,
+        seed=seed,
+        dtype=precision.dtype,
+        wire=precision.wire.name,
+        accumulate=precision.accumulate,
+        precision=precision.as_dict(),
+        clock=clock,
+    )
+
+
+def make_plan(request: Request, conditions: Conditions, *, proved: bool) -> Plan:
+    """Plan the next call, for the links as they will be when it begins."""
+    topology = conditions.topology
+    planner = Planner(topology, topology.layout, request.precision, request.count)
+    return planner.allreduce(
+        request.algorithm, proved=proved, seed=conditions.seed, capacity=conditions.upcoming()
+    )
+
+
+def describe_plan(result: Result, plan: Plan, topology: Topology) -> None:
+    result.parameters, result.plan = plan.choice.parameters, plan.choice.plan
+    result.warnings += plan.choice.warnings
+    result.operations = len(plan.schedule)
+    result.network_bytes, result.network_messages = int(plan.costs.payload.sum()), len(plan.costs.payload)
+    rate = topology.best_rate()
+    result.lower_bound_s = (
+        float(plan.precision.wire_bytes(plan.schedule.elements)) / rate if rate < inf else 0.0
+    )
+
+
+def describe_timelines(result: Result, timelines: list[Timeline], topology: Topology) -> Timeline:
+    """Fill in the timer's figures, and return the timeline that stands for them."""
+    ordered = sorted(timelines, key=lambda timeline: timeline.seconds)
+    typical = ordered[(len(ordered) - 1) // 2]
+    result.predicted_s = (typical.seconds + ordered[len(ordered) // 2].seconds) / 2
+    load = typical.costs.link_load(len(topology.capacity))
+    if load.any():
+        link = int(np.argmax(load / topology.capacity))
+        busy = float(load[link] / topology.capacity[link] / typical.seconds)
+        result.busiest_link = {
+            "name": topology.link_name(link),
+            "bytes": round(load[link]),
+            "utilisation": busy,
+        }
+    result.warnings += topology.cautions(load, typical.seconds)
+    return typical
+
+
+def predict(result: Result, request: Request, conditions: Conditions, iterations: int, keep: bool) -> None:
+    """Fill in `result` from the timer alone. With `keep`, it also holds on to its timeline."""
+    plan = make_plan(request, conditions, proved=False)
+    describe_plan(result, plan, conditions.topology)
+    timelines = []
+    for _ in range(1 if conditions.steady else iterations):
+        timelines.append(timeline := play(plan.costs, conditions))
+        if timeline.stopped_by:
+            raise failure(timeline, timeline.stopped_by, result.algorithm)
+        if not timeline.finished:
+            prove(plan.schedule)  # it says why
+            raise DeadlockError("the schedule never finishes")
+    typical = describe_timelines(result, timelines, conditions.topology)
+    result.set_times([timeline.seconds for timeline in timelines] * (iterations // len(timelines)))
+    result.timelines = [typical] if keep else []
+
+
+def failure(timeline: Timeline, planted: Planted, algorithm: str) -> EmuError:
+    """What a fault that stops a call comes to."""
+    schedule, rank = timeline.costs.schedule, planted.ranks[0]
+    node = schedule.layout.node_of[rank]
+    moment = f"at {show_time(planted.start)}, in {algorithm}"
+    if planted.fault.kind == "cut":
+        return RankTimeoutError(f"node {node}'s link was cut {moment}, and the call can never finish.", rank)
+    reached = (timeline.when[:, REACHED] >= 0) & (timeline.when[:, ENDED] < 0) & (schedule.rank == rank)
+    if len(stuck := np.flatnonzero(reached)):
+        moment += f", during {schedule.describe(int(stuck[-1]))}"
+    if planted.fault.kind == "freeze":
+        return RankTimeoutError(f"rank {rank} (node {node}) was frozen by SIGSTOP {moment}.", rank)
+    return RankFailedError(f"rank {rank} (node {node}) was killed by SIGKILL {moment}.", rank)

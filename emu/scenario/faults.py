@@ -1,0 +1,62 @@
+"""The `[[faults]]` tables."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from emu.scenario.fields import Count, Factor, Index, Moment, Name, Section, Time
+
+# The keys that each kind takes, beyond its target and its start.
+_TAKES = {
+    "kill": set(),
+    "freeze": {"until"},
+    "delay": {"by", "until"},
+    "slow": {"what", "factor", "until", "peer"},
+    "cut": {"until", "peer"},
+    "corrupt": set(),
+}
+
+
+class Fault(Section):
+    """Something that goes wrong, on a `rank` or on a whole `node`. It starts at once unless told when."""
+
+    kind: Annotated[Literal["kill", "freeze", "delay", "slow", "cut", "corrupt"], Name] = Field(
+        description="What happens."
+    )
+    rank: Index | None = Field(None, description="The rank that it hits.")
+    node: Index | None = Field(None, description="The node that it hits, with all its ranks.")
+    at: Moment | None = Field(None, description="When it starts, in emulated time since all ranks joined.")
+    at_call: Count | None = Field(
+        None, description="It starts as its target enters this call; the first is 1."
+    )
+    until: Time | None = Field(None, description="When it ends, in emulated time. Default: never.")
+    by: Time | None = Field(None, description="For `delay`: how late the target comes to each call.")
+    what: Annotated[Literal["compute", "link"], Name] | None = Field(
+        None, description="For `slow`: the target's cores, or its node's links."
+    )
+    factor: Factor | None = Field(None, ge=1, description="For `slow`: how many times slower.")
+    peer: Index | None = Field(
+        None, description="For `cut` and a slow link on a graph: only the links that lead to this node."
+    )
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if (self.rank is None) == (self.node is None):
+            raise ValueError("a fault hits either a rank or a node: set one of them")
+        if self.at is not None and self.at_call is not None:
+            raise ValueError("at and at_call both give the start: keep one")
+        extra = self.model_fields_set - {"kind", "rank", "node", "at", "at_call"} - _TAKES[self.kind]
+        if self.what == "compute" and self.peer is not None:
+            extra.add("peer")
+        if extra:
+            raise ValueError(f"this {self.kind} fault has no use for {', '.join(sorted(extra))}")
+        if missing := (_TAKES[self.kind] & {"by", "what", "factor"}) - self.model_fields_set:
+            raise ValueError(f"a {self.kind} fault needs {' and '.join(sorted(missing))}")
+        if self.until is not None and self.until <= (self.at or 0):
+            raise ValueError("until must come after at")
+        return self
+
+    def __str__(self) -> str:
+        return f"{self.kind} of " + (f"node {self.node}" if self.rank is None else f"rank {self.rank}")

@@ -1,0 +1,38 @@
+"""The `[run]` table."""
+
+from __future__ import annotations
+
+from math import isfinite
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from emu.errors import ScenarioError
+from emu.names import plain
+from emu.scenario.fields import Count, Index, Name, Section, Time, reader
+
+
+def _dilation(value: Any) -> Any:
+    if isinstance(value, str) and plain(value) == "auto":
+        return "auto"
+    if isinstance(value, bool) or not isinstance(value, int | float) or not (isfinite(value) and value >= 1):
+        raise ScenarioError(f'must be "auto" or a number from 1 up, not {value!r}')
+    return float(value)
+
+
+class RunSettings(Section):
+    """How to run and time it."""
+
+    clock: Annotated[Literal["wall", "virtual"], Name] = Field(
+        "wall", description="`wall` paces the sockets and measures; `virtual` asks the timer."
+    )
+    dilation: Annotated[Literal["auto"] | float, reader(_dilation)] = Field(
+        "auto", description="How many times slower than the cluster the wall clock runs. 1 is real time."
+    )
+    iterations: Count = Field(3, le=100_000, description="Timed repeats. A warm-up is not paced.")
+    seed: Index = Field(0, lt=2**63, description="For data, stochastic rounding, jitter and planners.")
+    timeout: Time = Field("60 s", description="Host time without any progress, after which the run fails.")
+    compute: Annotated[Literal["measured", "none"], Name] = Field(
+        "measured", description="What users' code between calls costs: its CPU time, or nothing."
+    )
+    grace: Time = Field("5 s", description="Host time for users' code to end by itself after a failure.")

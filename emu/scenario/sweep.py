@@ -1,0 +1,82 @@
+"""Expands cases, `[sweep]` and lists into single points."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from typing import Any
+
+from emu.algorithms.library import Algorithm, parameter_names
+from emu.errors import CapacityError, ScenarioError
+from emu.scenario.document import Document, assign
+from emu.scenario.sections import SECTIONS, section
+
+MAX_POINTS = 10_000
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One point's tables, with no sweep left in them."""
+
+    tables: Document
+    swept: dict[str, Any]
+    label: str | None
+
+
+def expand(document: Document) -> list[Variant]:
+    cases = [_Case(document, case) for case in document.get("cases") or [{}]]
+    points = sum(prod(map(len, case.axes.values())) for case in cases)
+    if points > MAX_POINTS:
+        raise CapacityError(f"the sweep has {points:,} points, and the limit is {MAX_POINTS:,}. Split it up.")
+    variants = [variant for case in cases for variant in case.variants()]
+    for key in {key for case in cases for key in case.axes}:
+        if not any(key in variant.swept for variant in variants):
+            raise ScenarioError(f"{key}: none of the scenario's algorithms has this parameter")
+    return variants
+
+
+class _Case:
+    def __init__(self, document: Document, case: Mapping[str, Any]) -> None:
+        self.label = None if case.get("label") is None else str(case["label"])
+        self.own = {key: value for key, value in case.items() if key != "label"}
+        self.tables = {name: document[name] for name in (*SECTIONS, "faults") if name in document}
+        for key, value in self.own.items():
+            assign(self.tables, key, value)
+        self.axes = {key: values for key, values in document.get("sweep", {}).items() if key not in self.own}
+        for name in (name for name in SECTIONS if name in self.tables and section(name).lists_sweep):
+            for field, values in self.tables[name].items():
+                if _sweeps(values, field in section(name).list_keys):
+                    self.axes.setdefault(f"{name}.{field}", values)
+        for key, values in self.axes.items():
+            if not isinstance(values, list) or not values:
+                raise ScenarioError(f"{key}: a sweep needs a list with at least one value, not {values!r}")
+        # Rivals stand side by side in the table, and a parameter is set after its owner.
+        self.order = sorted(
+            self.axes, key=lambda key: (key.startswith("allreduce.algorithm"), key.count("."))
+        )
+
+    def variants(self) -> Iterator[Variant]:
+        for positions in product(*(range(len(self.axes[key])) for key in self.order)):
+            tables, swept = dict(self.tables), dict(self.own)
+            for key, position in zip(self.order, positions, strict=True):
+                if _applies(tables, key):
+                    swept[key] = self.axes[key][position]
+                    assign(tables, key, swept[key])
+                elif position:  # an algorithm without this parameter runs once
+                    break
+            else:
+                yield Variant(tables, swept, self.label)
+
+
+def _sweeps(values: Any, holds_list: bool) -> bool:
+    return isinstance(values, list) and (not holds_list or any(isinstance(item, list) for item in values))
+
+
+def _applies(tables: Document, key: str) -> bool:
+    parameter = key.removeprefix("allreduce.algorithm.")
+    if parameter in (key, "name", "label"):
+        return True
+    algorithm = Algorithm.of(tables["allreduce"].get("algorithm", "ring"))
+    return not algorithm.built_in or parameter in parameter_names(algorithm.name)

@@ -1,0 +1,1 @@
+"""Runs, predicts or checks every point of a scenario."""

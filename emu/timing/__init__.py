@@ -1,0 +1,1 @@
+"""The timing model: what operations cost, and when they finish."""

@@ -1,0 +1,186 @@
+"""The state of a cluster over emulated time: its faults, its jitter and its changing links."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass
+from math import floor, inf
+from typing import Any
+
+import numpy as np
+
+from emu.errors import ScenarioError
+from emu.scenario.faults import Fault
+from emu.timing.timer import Timer
+from emu.topology.model import Topology
+
+
+@dataclass(eq=False)
+class Planted:
+    """A fault, with its target found and its start known or not yet."""
+
+    fault: Fault
+    ranks: range
+    links: list[int]
+    start: float  # infinite until its call has come
+    stop: float
+    fired: float | None = None
+
+    @property
+    def fatal(self) -> bool:
+        return self.fault.kind in ("kill", "freeze") and self.stop == inf
+
+    @property
+    def rate(self) -> float:
+        """What it leaves of its target's speed."""
+        return 1 / self.fault.factor if self.fault.factor else 0.0
+
+    @property
+    def on_cores(self) -> bool:
+        return self.fault.kind in ("kill", "freeze") or self.fault.what == "compute"
+
+
+class Conditions:
+    def __init__(self, topology: Topology, faults: Sequence[Fault], seed: int) -> None:
+        self.topology, self.seed = topology, seed
+        self.now = 0.0  # when the next call begins
+        self.calls = [0] * topology.layout.ranks
+        self.faults = [self._plant(number, fault) for number, fault in enumerate(faults)]
+        self._applied: tuple[Timer, np.ndarray, np.ndarray] | None = None
+
+    def _plant(self, number: int, fault: Fault) -> Planted:
+        layout = self.topology.layout
+        for key, limit in (("rank", layout.ranks), ("node", layout.nodes), ("peer", layout.nodes)):
+            if (value := getattr(fault, key)) is not None and value >= limit:
+                raise ScenarioError(f"faults[{number}].{key}: must be from 0 to {limit - 1}, not {value}")
+        node = int(layout.node_of[fault.rank]) if fault.node is None else fault.node
+        ranks = layout.ranks_of(node) if fault.rank is None else range(fault.rank, fault.rank + 1)
+        links = (
+            self.topology.links_of(node, fault.peer) if fault.kind == "cut" or fault.what == "link" else []
+        )
+        return Planted(fault, ranks, links, inf if fault.at_call else fault.at or 0.0, fault.until or inf)
+
+    def fork(self) -> Conditions:
+        """A copy from which the same moment can be played again."""
+        other = copy(self)
+        other.calls, other.faults = list(self.calls), [copy(planted) for planted in self.faults]
+        return other
+
+    @property
+    def steady(self) -> bool:
+        """Whether every call of one schedule takes the same time."""
+        settings = self.topology.settings
+        return not (self.faults or settings.jitter or settings.variation_period)
+
+    def enter(self, rank: int, time: float) -> float:
+        """A rank comes to its next call at `time`. Return when it really enters."""
+        self.calls[rank] += 1
+        late = 0.0
+        for planted in self.faults:
+            fault = planted.fault
+            if rank not in planted.ranks:
+                continue
+            if fault.at_call == self.calls[rank]:
+                planted.start = min(planted.start, time)
+            once = fault.at_call and fault.until is None
+            if fault.by and (
+                fault.at_call == self.calls[rank] if once else planted.start <= time < planted.stop
+            ):
+                late += fault.by
+                planted.fired = time if planted.fired is None else planted.fired
+        return time + late
+
+    def fire(self, time: float) -> list[Planted]:
+        """Mark, and return, the faults of cores and links that have newly begun by `time`."""
+        begun = [p for p in self.faults if (p.on_cores or p.links) and p.fired is None and p.start <= time]
+        begun = [planted for planted in begun if planted.start < planted.stop]
+        for planted in begun:
+            planted.fired = planted.start
+        return begun
+
+    def next_change(self, time: float) -> float:
+        moments = [m for p in self.faults if p.on_cores or p.links for m in (p.start, p.stop) if m > time]
+        if period := self.topology.settings.variation_period:
+            moments.append((self._draw(time) + 1) * period)
+        return min(moments, default=inf)
+
+    def blocked_for_good(self, time: float) -> list[Planted]:
+        """The faults that hold something still, and never end."""
+        return [
+            p
+            for p in self.faults
+            if (p.on_cores or p.links) and not p.rate and p.start <= time < p.stop == inf
+        ]
+
+    def will_recover(self, time: float) -> bool:
+        """Whether a fault is still to end, or one that kills is still to come."""
+        return any(time < p.stop < inf or (p.fatal and time < p.start < inf) for p in self.faults)
+
+    def _draw(self, time: float) -> int:
+        return floor(time / (self.topology.settings.variation_period or inf) * (1 + 1e-12))
+
+    def capacity(self, time: float) -> np.ndarray:
+        capacity = self.topology.capacity.copy()
+        if share := self.topology.settings.bandwidth_variation:
+            capacity *= 1 - share * np.random.default_rng([self.seed, 1, self._draw(time)]).random(
+                len(capacity)
+            )
+        for planted in self.faults:
+            if planted.links and planted.start <= time < planted.stop:
+                capacity[planted.links] *= planted.rate
+        return capacity
+
+    def upcoming(self) -> np.ndarray:
+        """The links' rates as the next call finds them, if all ranks come to it now."""
+        ahead = self.fork()
+        for rank in {rank for planted in self.faults for rank in planted.ranks}:
+            ahead.enter(rank, self.now)
+        return ahead.capacity(self.now)
+
+    def speed(self, rank: int, time: float) -> float:
+        speed = 1.0
+        for planted in self.faults:
+            if planted.on_cores and rank in planted.ranks and planted.start <= time < planted.stop:
+                speed *= planted.rate
+        return speed
+
+    def after_compute(self, rank: int, time: float, seconds: float) -> float:
+        """When a rank that starts `seconds` of work at `time` is done with it."""
+        edges = sorted(m for p in self.faults if p.on_cores and rank in p.ranks for m in (p.start, p.stop))
+        for edge in (*(edge for edge in edges if edge > time), inf):
+            speed = self.speed(rank, time)
+            if speed and (edge - time) * speed >= seconds:
+                return time + seconds / speed
+            if edge == inf:
+                break
+            seconds -= (edge - time) * speed
+            time = edge
+        return inf
+
+    def jitter(self, messages: int, call: int) -> np.ndarray | None:
+        most = self.topology.settings.jitter
+        return most * np.random.default_rng([self.seed, 2, call]).random(messages) if most else None
+
+    def apply(self, timer: Timer) -> None:
+        """Bring a timer's links and cores to their state at its present time."""
+        if self.steady:
+            return
+        if self._applied is None or self._applied[0] is not timer:
+            self._applied = (timer, self.topology.capacity.copy(), np.ones(len(self.calls)))
+        _, capacity, speeds = self._applied
+        now = self.capacity(timer.now)
+        for link in np.flatnonzero(now != capacity).tolist():
+            capacity[link] = now[link]
+            timer.set_capacity(link, float(now[link]))
+        for rank in {rank for planted in self.faults if planted.on_cores for rank in planted.ranks}:
+            if (speed := self.speed(rank, timer.now)) != speeds[rank]:
+                speeds[rank] = speed
+                timer.set_speed(rank, speed)
+
+    def report(self) -> list[dict[str, Any]]:
+        """For a result: when each fault fired, or null."""
+        return [
+            {"kind": p.fault.kind, "rank": p.fault.rank, "node": p.fault.node, "fired_at_s": p.fired}
+            for p in self.faults
+        ]

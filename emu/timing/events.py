@@ -1,0 +1,331 @@
+"""The timer's event loop, over flat tables.
+
+Written once: `compiled.py` runs this same source under Numba for large schedules. So it uses only
+loops, numbers and table cells, and gives the same bits either way.
+"""
+
+from math import inf
+from typing import Any, NamedTuple
+
+
+class Tables(NamedTuple):
+    op: Any  # per operation, integers
+    cost: Any  # per operation
+    when: Any  # per operation
+    heap_op: Any  # at most one pending event per operation, ordered by time and then by operation
+    heap_time: Any
+    core: Any  # per rank
+    speed: Any  # per rank: how fast its core runs, normally 1
+    flow: Any  # flow r is rank r's use of memory; the rest are pairs of ranks
+    motion: Any  # per flow
+    hop: Any  # per flow and link on its route
+    link: Any  # per link, integers
+    room: Any  # per link
+    changed: Any  # links whose flows or capacity changed since rates were last shared
+    found_links: Any  # scratch for sharing
+    found_flows: Any
+    count: Any
+    now: Any
+
+
+# What an operation does, as far as time goes: work on the core, and then nothing, a signal inside the
+# node or a message on the network; or wait for one of those, and then work.
+WORK, GIVE, TRANSMIT, TAKE = range(4)
+# Its stages.
+NEW, WAITING, DUE, QUEUED, WORKING, STREAMING, FLOWING, DONE = range(8)
+# What follows it.
+MORE, LANE_ENDS, RANK_ENDS = range(3)
+
+ROLE, RANK, MATCH, FLOW, AFTER, STAGE, BEHIND, HEAP_AT = range(8)  # columns of op
+SECONDS, MEMORY, BYTES, DELAY = range(4)  # cost
+REACHED, STARTED, WORKED, MOVED, ENDED = range(5)  # when; MOVED: a message set out, or arrived
+HEAD, TAIL, SEEN = range(3)  # core and flow: a queue of operations, linked by BEHIND
+LEFT, RATE, SINCE = range(3)  # motion
+LINK, PREVIOUS, NEXT = range(3)  # hop: the flows of a link form a list
+FIRST, OPEN, VISITED, IS_CHANGED = range(4)  # link
+CAPACITY, SPARE = range(2)  # room
+HEAP_SIZE, CHANGES, ROUND, HOPS = range(4)  # count
+
+
+def advance(t: Tables, until: float, stop: bool) -> int:
+    """Run up to `until`. With `stop`, return as soon as a rank finishes, with its last operation."""
+    while True:
+        time = t.heap_time[0] if t.count[HEAP_SIZE] else inf
+        if t.count[CHANGES] and time > t.now[0]:  # share once, after all that happens at this instant
+            share(t)
+            continue
+        if time > until or time == inf:
+            if until < inf:
+                t.now[0] = max(t.now[0], until)
+            return -1
+        t.now[0] = time
+        finished = step(t, pop(t))
+        if stop and finished >= 0:
+            return finished
+
+
+def step(t: Tables, i: int) -> int:
+    """Take operation i, and its lane after it, as far as they go at this instant."""
+    op, when, now = t.op, t.when, t.now[0]
+    while True:
+        stage, role = op[i, STAGE], op[i, ROLE]
+        if stage == NEW:
+            when[i, REACHED] = now
+            if role == TAKE and when[i, MOVED] < 0:
+                op[i, STAGE] = WAITING
+                return -1
+            if role == TAKE and when[i, MOVED] > now:
+                op[i, STAGE] = DUE
+                schedule(t, i, when[i, MOVED])
+                return -1
+        if stage <= DUE:
+            if t.cost[i, SECONDS] > 0 or t.cost[i, MEMORY] > 0:
+                op[i, STAGE] = QUEUED
+                if enqueue(t, t.core, op[i, RANK], i):
+                    start_work(t, i)
+                return -1
+            when[i, STARTED] = now
+        elif stage == WORKING and t.cost[i, MEMORY] > 0:
+            op[i, STAGE] = STREAMING
+            t.flow[op[i, RANK], HEAD] = i
+            start_flow(t, op[i, RANK], t.cost[i, MEMORY])
+            return -1
+        elif stage == FLOWING:
+            stop_flow(t, op[i, FLOW])
+            behind = dequeue(t, t.flow, op[i, FLOW])
+            if behind >= 0:
+                start_message(t, behind)
+        else:
+            if stage == STREAMING:
+                stop_flow(t, op[i, RANK])
+            behind = dequeue(t, t.core, op[i, RANK])
+            if behind >= 0:
+                start_work(t, behind)
+        if stage != FLOWING:
+            when[i, WORKED] = now
+            if role == TRANSMIT:
+                op[i, STAGE] = FLOWING
+                if enqueue(t, t.flow, op[i, FLOW], i):
+                    start_message(t, i)
+                return -1
+        op[i, STAGE] = DONE
+        when[i, ENDED] = now
+        if (role == GIVE or role == TRANSMIT) and op[i, MATCH] >= 0:  # noqa: SIM109
+            arrive(t, op[i, MATCH], now + t.cost[i, DELAY])
+        if op[i, AFTER] != MORE:
+            return i if op[i, AFTER] == RANK_ENDS else -1
+        i += 1
+
+
+def arrive(t: Tables, i: int, time: float) -> None:
+    """What operation i waits for will be there at `time`."""
+    t.when[i, MOVED] = time
+    if t.op[i, STAGE] == WAITING:
+        t.op[i, STAGE] = DUE
+        schedule(t, i, time)
+
+
+def start_work(t: Tables, i: int) -> None:
+    t.op[i, STAGE] = WORKING
+    t.when[i, STARTED] = t.now[0]
+    speed = t.speed[t.op[i, RANK]]
+    schedule(t, i, t.now[0] + t.cost[i, SECONDS] / speed if speed > 0 else inf)
+
+
+def start_message(t: Tables, i: int) -> None:
+    t.when[i, MOVED] = t.now[0]
+    start_flow(t, t.op[i, FLOW], t.cost[i, BYTES])
+
+
+def enqueue(t: Tables, queues: Any, which: int, i: int) -> bool:
+    """Put operation i at the end of a queue, and say whether it is the only one there."""
+    alone = queues[which, HEAD] < 0
+    if alone:
+        queues[which, HEAD] = i
+    else:
+        t.op[queues[which, TAIL], BEHIND] = i
+    queues[which, TAIL] = i
+    t.op[i, BEHIND] = -1
+    return alone
+
+
+def dequeue(t: Tables, queues: Any, which: int) -> int:
+    """Drop the head of a queue, and return the new one."""
+    behind = t.op[queues[which, HEAD], BEHIND]
+    queues[which, HEAD] = behind
+    return behind
+
+
+# Flows and their shares
+
+
+def start_flow(t: Tables, f: int, size: float) -> None:
+    hop, hops = t.hop, t.count[HOPS]
+    t.motion[f, LEFT] = size
+    t.motion[f, RATE] = 0.0
+    t.motion[f, SINCE] = t.now[0]
+    if hop[f * hops, LINK] < 0:  # nothing limits this route
+        schedule(t, t.flow[f, HEAD], t.now[0])
+    for h in range(f * hops, (f + 1) * hops):
+        link = hop[h, LINK]
+        if link < 0:
+            break
+        first = t.link[link, FIRST]
+        hop[h, PREVIOUS] = -1
+        hop[h, NEXT] = first
+        if first >= 0:
+            hop[first, PREVIOUS] = h
+        t.link[link, FIRST] = h
+        touch(t, link)
+
+
+def stop_flow(t: Tables, f: int) -> None:
+    hop, hops = t.hop, t.count[HOPS]
+    for h in range(f * hops, (f + 1) * hops):
+        link, previous, following = hop[h, LINK], hop[h, PREVIOUS], hop[h, NEXT]
+        if link < 0:
+            break
+        if previous >= 0:
+            hop[previous, NEXT] = following
+        else:
+            t.link[link, FIRST] = following
+        if following >= 0:
+            hop[following, PREVIOUS] = previous
+        if t.link[link, FIRST] >= 0:
+            touch(t, link)
+
+
+def touch(t: Tables, link: int) -> None:
+    if not t.link[link, IS_CHANGED]:
+        t.link[link, IS_CHANGED] = 1
+        t.changed[t.count[CHANGES]] = link
+        t.count[CHANGES] += 1
+
+
+def share(t: Tables) -> None:
+    """Give max-min fair rates anew, only to the flows that a changed link can affect."""
+    t.count[ROUND] += 1
+    for position in range(t.count[CHANGES]):
+        link = t.changed[position]
+        t.link[link, IS_CHANGED] = 0
+        if t.link[link, VISITED] != t.count[ROUND]:
+            fill(t, find_sharers(t, link))
+    t.count[CHANGES] = 0
+
+
+def find_sharers(t: Tables, start: int) -> int:
+    """List the links that flows connect to `start`, and return their number."""
+    hop, hops, mark = t.hop, t.count[HOPS], t.count[ROUND]
+    t.found_links[0] = start
+    t.link[start, VISITED] = mark
+    done, found = 0, 1
+    while done < found:
+        link = t.found_links[done]
+        done += 1
+        flows, h = 0, t.link[link, FIRST]
+        while h >= 0:
+            flows += 1
+            f = h // hops
+            if t.flow[f, SEEN] != mark:
+                t.flow[f, SEEN] = mark
+                for other in range(f * hops, (f + 1) * hops):
+                    crossed = hop[other, LINK]
+                    if crossed >= 0 and t.link[crossed, VISITED] != mark:
+                        t.link[crossed, VISITED] = mark
+                        t.found_links[found] = crossed
+                        found += 1
+            h = hop[h, NEXT]
+        t.link[link, OPEN] = flows
+        t.room[link, SPARE] = t.room[link, CAPACITY]
+    return found
+
+
+def fill(t: Tables, links: int) -> None:
+    """Progressive filling: settle the flows of the tightest links, take their rates off the rest, repeat."""
+    hop, hops, mark = t.hop, t.count[HOPS], t.count[ROUND]
+    while True:
+        rate, kept = inf, 0
+        for position in range(links):
+            link = t.found_links[position]
+            if t.link[link, OPEN]:
+                rate = min(rate, max(t.room[link, SPARE], 0.0) / t.link[link, OPEN])
+                t.found_links[kept] = link
+                kept += 1
+        links = kept
+        if not links:
+            return
+        settled = 0
+        for position in range(links):
+            link = t.found_links[position]
+            if t.room[link, SPARE] <= rate * t.link[link, OPEN] * (1 + 1e-12):
+                h = t.link[link, FIRST]
+                while h >= 0:
+                    if t.flow[h // hops, SEEN] == mark:
+                        t.flow[h // hops, SEEN] = -1
+                        t.found_flows[settled] = h // hops
+                        settled += 1
+                    h = hop[h, NEXT]
+        for position in range(settled):
+            f = t.found_flows[position]
+            for h in range(f * hops, (f + 1) * hops):
+                if hop[h, LINK] >= 0:
+                    t.room[hop[h, LINK], SPARE] -= rate
+                    t.link[hop[h, LINK], OPEN] -= 1
+            set_rate(t, f, rate)
+
+
+def set_rate(t: Tables, f: int, rate: float) -> None:
+    motion, now = t.motion, t.now[0]
+    if rate != motion[f, RATE]:
+        left = max(motion[f, LEFT] - motion[f, RATE] * (now - motion[f, SINCE]), 0.0)
+        motion[f, LEFT] = left
+        motion[f, RATE] = rate
+        motion[f, SINCE] = now
+        schedule(t, t.flow[f, HEAD], now + left / rate if rate > 0 else inf)
+
+
+# The heap of events. It is our own because an event's time changes whenever its flow's rate does.
+
+
+def schedule(t: Tables, i: int, time: float) -> None:
+    """Set, or move, the event of operation i."""
+    at = t.op[i, HEAP_AT]
+    if at < 0:
+        at = t.count[HEAP_SIZE]
+        t.count[HEAP_SIZE] += 1
+    sift(t, at, i, time)
+
+
+def pop(t: Tables) -> int:
+    first, size = t.heap_op[0], t.count[HEAP_SIZE] - 1
+    t.count[HEAP_SIZE] = size
+    if size:
+        sift(t, 0, t.heap_op[size], t.heap_time[size])
+    t.op[first, HEAP_AT] = -1
+    return first
+
+
+def sift(t: Tables, at: int, i: int, time: float) -> None:
+    """Put an event into the hole at `at`, moving the hole up or down to where it belongs."""
+    op, ops, times, size = t.op, t.heap_op, t.heap_time, t.count[HEAP_SIZE]
+    while True:
+        other = (at - 1) // 2
+        if at == 0 or times[other] < time or (times[other] == time and ops[other] < i):
+            break
+        ops[at], times[at] = ops[other], times[other]
+        op[ops[at], HEAP_AT] = at
+        at = other
+    while 2 * at + 1 < size:
+        other = 2 * at + 1
+        if other + 1 < size and (
+            times[other + 1] < times[other]
+            or (times[other + 1] == times[other] and ops[other + 1] < ops[other])
+        ):
+            other += 1
+        if time < times[other] or (time == times[other] and i < ops[other]):
+            break
+        ops[at], times[at] = ops[other], times[other]
+        op[ops[at], HEAP_AT] = at
+        at = other
+    ops[at], times[at] = i, time
+    op[i, HEAP_AT] = at

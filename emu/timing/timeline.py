@@ -1,0 +1,110 @@
+"""Times one call that all ranks come to together."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import inf
+
+import numpy as np
+
+from emu.algorithms.schedule import END, SEND
+from emu.errors import CapacityError
+from emu.timing.conditions import Conditions, Planted
+from emu.timing.costs import Costs
+from emu.timing.events import ENDED, MOVED
+from emu.timing.timer import Timer
+from emu.topology.model import Topology
+
+MAX_CHANGES = 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """What the timer saw of one call."""
+
+    costs: Costs
+    start: float
+    entries: list[float]  # when each rank entered
+    when: np.ndarray  # per operation, the moments that `events` names; -1 if never
+    latency: np.ndarray  # per message between nodes, jitter included
+    stopped_by: Planted | None = None  # the fault that kept it from finishing
+    corrupted: tuple[int, ...] = ()  # sends in which a bit is flipped
+
+    @property
+    def finished(self) -> bool:
+        return bool(np.all(self.when[self.costs.schedule.kind == END, ENDED] >= 0))
+
+    @property
+    def seconds(self) -> float:
+        return float(self.when[:, ENDED].max() - self.start)
+
+
+def time_at(costs: Costs, topology: Topology, capacity: np.ndarray) -> float:
+    """The time of a call while the links stay at these rates. Infinite if it never ends."""
+    timer = Timer(topology)
+    for link in np.flatnonzero(capacity != topology.capacity).tolist():
+        timer.set_capacity(link, float(capacity[link]))
+    job = timer.add(costs)
+    for rank in range(costs.schedule.layout.ranks):
+        timer.start(job, rank, 0.0)
+    timer.run()
+    ended = timer.times(job)[:, ENDED]
+    return float(ended.max()) if ended.min() >= 0 else inf
+
+
+def play(costs: Costs, conditions: Conditions) -> Timeline:
+    """Time a call from `conditions.now`, and move that on to its end."""
+    schedule, start = costs.schedule, conditions.now
+    # A steady cluster is timed from zero, so that repeats round alike.
+    timer = Timer(conditions.topology, 0.0 if conditions.steady else start)
+    origin = timer.now
+    job = timer.add(costs, conditions.jitter(len(costs.payload), conditions.calls[0]))
+    entries = [conditions.enter(rank, origin) for rank in schedule.layout.cluster_ranks]
+    for rank, time in enumerate(entries):
+        timer.start(job, rank, time)
+    ends = np.flatnonzero(schedule.kind == END)
+    stopped_by = None
+    for _ in range(MAX_CHANGES):
+        conditions.fire(timer.now)
+        conditions.apply(timer)
+        blocked = conditions.blocked_for_good(timer.now)
+        if stopped_by := next((planted for planted in blocked if planted.fatal), None):
+            break
+        change = conditions.next_change(timer.now)
+        timer.run(change)
+        if np.all(timer.times(job)[ends, ENDED] >= 0):
+            break
+        if change == inf or (blocked and timer.idle and not conditions.will_recover(timer.now)):
+            stopped_by = blocked[0] if blocked else None
+            break
+    else:
+        raise CapacityError(
+            f"link rates change more than {MAX_CHANGES:,} times in one call. Lengthen cluster.variation_period."
+        )
+    when = timer.times(job)
+    corrupted = _corrupt(costs, when, conditions)
+    timeline = Timeline(costs, origin, entries, when, job.latency, stopped_by, corrupted)
+    conditions.now = timer.now if stopped_by else start + timeline.seconds
+    return timeline
+
+
+def _corrupt(costs: Costs, when: np.ndarray, conditions: Conditions) -> tuple[int, ...]:
+    """For each pending `corrupt` fault, its target's first message from the fault's start on."""
+    chosen = []
+    for planted in conditions.faults:
+        if planted.fault.kind == "corrupt" and planted.fired is None:
+            sends = corruptible(costs, planted.ranks)
+            sent = np.maximum(when[sends, MOVED], when[sends, ENDED] * ~costs.schedule.crosses[sends])
+            if len(late := np.flatnonzero(sent >= planted.start)):
+                first = late[np.argmin(sent[late])]
+                planted.fired = float(sent[first])
+                chosen.append(int(sends[first]))
+    return tuple(chosen)
+
+
+def corruptible(costs: Costs, ranks: range) -> np.ndarray:
+    """These ranks' messages between nodes; or, if they send none, those inside their node."""
+    schedule = costs.schedule
+    theirs = (costs.rank >= ranks.start) & (costs.rank < ranks.stop) & (schedule.kind == SEND)
+    theirs &= ~schedule.on_statistics
+    return np.flatnonzero(theirs & schedule.crosses if np.any(theirs & schedule.crosses) else theirs)

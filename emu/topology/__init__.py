@@ -1,0 +1,1 @@
+"""Networks: links, routes, and the least time that they allow."""

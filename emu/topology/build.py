@@ -1,0 +1,11 @@
+"""From `[cluster]` to a topology."""
+
+from __future__ import annotations
+
+from emu.scenario.cluster import ClusterSettings
+from emu.topology.model import Topology
+from emu.topology.switched import Switched
+
+
+def build(settings: ClusterSettings) -> Topology:
+    return Switched(settings)

@@ -1,0 +1,86 @@
+"""What the timer and the pacer need to know of any cluster."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from emu.algorithms.context import Network
+from emu.algorithms.layout import Layout
+from emu.errors import CapacityError, ScenarioError
+from emu.scenario.cluster import MAX_RANKS, ClusterSettings
+
+
+class Topology(ABC):
+    """Nodes, and directed links of finite capacity between them. Rates are bytes a second."""
+
+    capacity: np.ndarray
+    max_hops: int  # the most links on any route
+    graph: Any = None  # for planners, where links join sites
+
+    def __init__(self, settings: ClusterSettings, node_names: list[str]) -> None:
+        self.settings = settings
+        self.node_names = node_names
+        self.warnings: list[str] = []
+        sizes = self.per_node("ranks_per_node").tolist()
+        if sum(sizes) > MAX_RANKS:
+            raise CapacityError(f"cluster: {sum(sizes):,} ranks are past the limit of {MAX_RANKS:,}")
+        self.layout = Layout.of(sizes)
+        self.message_overhead = self.per_node("message_overhead")
+        self.sync_overhead = self.per_node("sync_overhead")
+        self.core_bandwidth = self.per_node("core_bandwidth")
+        self.memory_bandwidth = self.per_node("memory_bandwidth")
+        self.cpu_speed = self.per_node("cpu_speed")
+        self.flops = self.per_node("flops")
+        self.memory = None if settings.memory is None else self.per_node("memory")
+
+    def per_node(self, key: str) -> np.ndarray:
+        values, nodes = getattr(self.settings, key), len(self.node_names)
+        if len(values) not in (1, nodes):
+            raise ScenarioError(
+                f"cluster.{key}: a list here is per node, and {len(values)} values do not fit {nodes} nodes. "
+                f'To sweep it, write "cluster.{key}" = [...] under [sweep].'
+            )
+        return np.array(values * (nodes // len(values)))
+
+    def message_cost(self, payload: np.ndarray, latency: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For messages of these sizes, on routes of these latencies: bytes on the links, and time in flight."""
+        return payload.astype(np.float64), latency
+
+    def network(self, capacity: np.ndarray) -> Network:
+        """The facts for tuners and planners, with links at these rates."""
+        return Network(
+            capacity,
+            self.routes,
+            self.node_names,
+            self.message_overhead,
+            self.sync_overhead,
+            self.core_bandwidth,
+            self.memory_bandwidth,
+            self.graph,
+        )
+
+    def cautions(self, load: np.ndarray, seconds: float) -> list[str]:
+        """Doubts about a run that put these bytes on the links in this time."""
+        return self.warnings
+
+    @abstractmethod
+    def routes(self, source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For pairs of different nodes: the links of each route, padded at the end with -1, and its latency."""
+
+    @abstractmethod
+    def link_name(self, link: int) -> str: ...
+
+    @abstractmethod
+    def links_of(self, node: int, peer: int | None = None) -> list[int]:
+        """The links, in both directions, that a fault on this node's connection hits."""
+
+    @abstractmethod
+    def best_rate(self) -> float:
+        """No all-reduce gets more of each rank's bytes through a second than this. Infinite for one node."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The network in a few words, for a heading."""
