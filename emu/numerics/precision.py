@@ -90,7 +90,7 @@ class Precision:
 
     dtype: str = "float32"
     op: str = "sum"
-    wire: Wire = Wire("float32")  # noqa: RUF009 - it is frozen
+    wire: Wire = Wire("float32")
     accumulate: str = "float32"
     rounding: str = "nearest"
     compensated: bool = False

@@ -1,0 +1,146 @@
+"""The compressed wires. A piece of float32 values becomes its scales or indices, then its payload."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from emu.numerics.formats import FLOATS
+from emu.numerics.kernels import Kernels, to_whole
+from emu.numerics.precision import Wire
+
+
+class Codec(ABC):
+    """Encodes pieces of at least one value into exactly `wire.bytes(count)` bytes."""
+
+    bounded = False
+
+    def __init__(self, wire: Wire, kernels: Kernels) -> None:
+        self.wire = wire
+        self.kernels = kernels
+
+    @abstractmethod
+    def encode(self, values: np.ndarray, key: int | None) -> np.ndarray:
+        """`key` asks for stochastic rounding, of formats that round."""
+
+    @abstractmethod
+    def decode(self, encoded: np.ndarray, count: int) -> np.ndarray: ...
+
+    def allowance(self, values: np.ndarray, stochastic: bool) -> np.ndarray:
+        """The most by which encoding may change each value, known without encoding it."""
+        return np.full(values.size, np.inf)
+
+    def _block(self, count: int) -> int:
+        return min(self.wire.block or count, count)
+
+    def _peaks(self, values: np.ndarray) -> np.ndarray:
+        """The largest finite magnitude of each block: one NaN must not spoil its neighbours."""
+        sizes = np.abs(values)
+        starts = np.arange(0, values.size, self._block(values.size))
+        peaks = np.maximum.reduceat(sizes, starts)
+        if np.isfinite(peaks).all():
+            return peaks
+        return np.maximum.reduceat(np.where(np.isfinite(sizes), sizes, 0), starts)
+
+    def _spread(self, per_block: np.ndarray, count: int) -> np.ndarray:
+        return np.repeat(per_block, self._block(count))[:count]
+
+
+def _join(*parts: np.ndarray) -> np.ndarray:
+    return np.concatenate([part.view(np.uint8) for part in parts])
+
+
+class Int8Block(Codec):
+    """Multiples, from -127 to 127, of a block's peak / 127. The spare code stands for NaN and infinity."""
+
+    bounded = True
+    _NOT_FINITE = -128
+
+    def encode(self, values: np.ndarray, key: int | None) -> np.ndarray:
+        scales = self._peaks(values) / np.float32(127)
+        steps = values / self._spread(np.where(scales > 0, scales, 1), values.size)
+        codes = np.clip(to_whole(steps, key), -127, 127).astype(np.int8)
+        codes[~np.isfinite(values)] = self._NOT_FINITE
+        return _join(scales, codes)
+
+    def decode(self, encoded: np.ndarray, count: int) -> np.ndarray:
+        codes = encoded[-count:].view(np.int8)
+        values = codes * self._spread(encoded[:-count].view(np.float32), count)
+        values[codes == self._NOT_FINITE] = np.nan
+        return values
+
+    def allowance(self, values: np.ndarray, stochastic: bool) -> np.ndarray:
+        peaks = self._peaks(values).astype(np.float64)
+        own_arithmetic = 4 * FLOATS["float32"].roundoff * peaks + 128 * FLOATS["float32"].smallest
+        return self._spread(peaks / 127 * (1 if stochastic else 0.5) + own_arithmetic, values.size)
+
+
+class Mxfp8(Codec):
+    """OCP Microscaling: a block's peak is scaled into [256, 512), where e4m3 clips it at 448."""
+
+    bounded = True
+    _ELEMENT = FLOATS["float8_e4m3"]
+    _BIAS = 127
+
+    def _exponents(self, values: np.ndarray) -> np.ndarray:
+        peaks = self._peaks(values)
+        return np.where(peaks > 0, np.maximum(np.frexp(peaks)[1] - 9, -self._BIAS), -self._BIAS)
+
+    def _powers(self, exponents: np.ndarray, count: int) -> np.ndarray:
+        return self._spread(np.ldexp(np.float32(1), exponents), count)
+
+    def encode(self, values: np.ndarray, key: int | None) -> np.ndarray:
+        exponents = self._exponents(values)
+        codes = np.empty(values.size, np.uint8)
+        self.kernels.narrow(self._ELEMENT.name, values * self._powers(-exponents, values.size), codes, key)
+        return _join((exponents + self._BIAS).astype(np.uint8), codes)
+
+    def decode(self, encoded: np.ndarray, count: int) -> np.ndarray:
+        exponents = encoded[:-count].astype(np.int32) - self._BIAS
+        return self.kernels.widen(self._ELEMENT.name, encoded[-count:]) * self._powers(exponents, count)
+
+    def allowance(self, values: np.ndarray, stochastic: bool) -> np.ndarray:
+        scales = self._powers(self._exponents(values), values.size).astype(np.float64)
+        sizes = np.abs(values, dtype=np.float64)
+        rounded = self._ELEMENT.roundoff * sizes + self._ELEMENT.smallest / 2 * scales
+        clipped = np.maximum(sizes - self._ELEMENT.largest * scales, 0)
+        return rounded * (2 if stochastic else 1) + clipped
+
+
+class TopK(Codec):
+    """The values of largest magnitude, NaN first; among equals, the earliest."""
+
+    def encode(self, values: np.ndarray, key: int | None) -> np.ndarray:
+        kept = self.wire.kept(values.size)
+        sizes = np.abs(values)
+        sizes[np.isnan(sizes)] = np.inf
+        threshold = np.partition(sizes, -kept)[-kept]
+        above = np.flatnonzero(sizes > threshold)
+        places = np.concatenate([above, np.flatnonzero(sizes == threshold)[: kept - above.size]])
+        return _join(places.astype(np.uint32), values[places])
+
+    def decode(self, encoded: np.ndarray, count: int) -> np.ndarray:
+        half = encoded.size // 2
+        values = np.zeros(count, np.float32)
+        # A corrupted index must give a wrong result for verification to find, not an exception.
+        np.put(values, encoded[:half].view(np.uint32), encoded[half:].view(np.float32), mode="clip")
+        return values
+
+
+class Sign(Codec):
+    """Signs, times the mean magnitude: the scale with the least squared error."""
+
+    def encode(self, values: np.ndarray, key: int | None) -> np.ndarray:
+        starts = np.arange(0, values.size, self._block(values.size))
+        totals = np.add.reduceat(np.abs(values, dtype=np.float64), starts)
+        scales = (totals / np.diff(starts, append=values.size)).astype(np.float32)
+        return _join(scales, np.packbits(values < 0))
+
+    def decode(self, encoded: np.ndarray, count: int) -> np.ndarray:
+        header = 4 * self.wire.blocks(count)
+        signs = 1 - 2 * np.unpackbits(encoded[header:], count=count).view(np.int8)
+        return signs * self._spread(encoded[:header].view(np.float32), count)
+
+
+CODECS: dict[str, type[Codec]] = {"int8_block": Int8Block, "mxfp8": Mxfp8, "topk": TopK, "sign": Sign}

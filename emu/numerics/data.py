@@ -1,0 +1,109 @@
+"""Seeded test tensors. They vary by rank and by index, since constant ones hide misplaced blocks."""
+
+from __future__ import annotations
+
+import difflib
+
+import numpy as np
+
+from emu.errors import ScenarioError
+from emu.numerics.formats import FLOATS, numpy_dtype
+from emu.numerics.kernels import PLAIN, STORAGE, quietly
+
+GENERATORS = {
+    "normal": "Gaussian, with mean 0 and deviation 1",
+    "uniform": "evenly spread over [0, 1): no sum cancels",
+    "heavy_tailed": "like gradients: log-normal sizes around 1e-4, over many decades, with random signs",
+    "large_mean": "Gaussian, with mean 100 and deviation 1",
+    "cancelling": "large terms of opposite sign on pairs of ranks, over a result 1000 times smaller",
+    "integers": "whole numbers from -8 to 8, whose sums are exact if the format has the digits",
+}
+
+_PIECE = 1 << 18  # elements drawn at a time, so that temporaries stay small beside the tensor
+
+
+def generator_name(text: str) -> str:
+    """The proper name of a generator, however it was spelt."""
+    name = text.strip().lower().replace("-", "_")
+    if name in GENERATORS:
+        return name
+    nearest = difflib.get_close_matches(name, GENERATORS, n=1)
+    hint = f" Did you mean {nearest[0]}?" if nearest else ""
+    raise ScenarioError(
+        f"unknown data {text!r}.{hint} Use one of {', '.join(GENERATORS)}, or a .npy, .npz or .safetensors file"
+    )
+
+
+@quietly
+def generate(
+    name: str, dtype: str, count: int, seed: int, rank: int, ranks: int, op: str = "sum"
+) -> np.ndarray:
+    """One rank's tensor. Apart from rounding, every floating-point format gets the same numbers."""
+    name = generator_name(name)
+    own = np.random.default_rng([seed % 2**64, 0, rank])
+    pair = np.random.default_rng([seed % 2**64, 1, rank // 2])
+    # The last of an odd number of ranks has no partner to cancel with.
+    side = 0 if rank == ranks - 1 and ranks % 2 else 1 - 2 * (rank % 2)
+    tensor = np.empty(count, STORAGE[dtype])
+    for start in range(0, count, _PIECE):
+        out = tensor[start : start + _PIECE]
+        values = _draw(name, out.size, own, pair, side)
+        if dtype not in FLOATS:
+            out[...] = _as_integers(name, values, dtype, ranks, op)
+            continue
+        if op == "prod":
+            values = _as_factors(name, values, ranks)
+        if dtype == "float64" and name != "integers":  # fill the low digits, or its sums would be exact
+            values = values * (1 + 2.0**-26 * pair.random(out.size) * (1 + side / 3))
+        PLAIN.narrow(dtype, values, out)
+    return tensor.view(numpy_dtype(dtype))
+
+
+def _draw(
+    name: str, count: int, own: np.random.Generator, pair: np.random.Generator, side: int
+) -> np.ndarray:
+    if name == "uniform":
+        return own.random(count, np.float32)
+    if name == "integers":
+        return own.integers(-8, 9, count, np.int8).astype(np.float32)
+    normal = own.standard_normal(count, np.float32)
+    if name == "heavy_tailed":
+        return np.copysign(1e-4 * np.exp(2 * normal), own.random(count, np.float32) - 0.5)
+    if name == "large_mean":
+        return normal + 100
+    if name == "cancelling":
+        return normal / 100 + 10 * side * pair.standard_normal(count, np.float32)
+    return normal
+
+
+def _standardised(name: str, values: np.ndarray) -> np.ndarray:
+    """The same draws, with a spread of about 1 around 0."""
+    middle, spread = {
+        "uniform": (0.5, 0.3),
+        "heavy_tailed": (0, 1e-3),
+        "large_mean": (100, 1),
+        "cancelling": (0, 10),
+        "integers": (0, 5),
+    }.get(name, (0, 1))
+    return (values - middle) / spread
+
+
+def _as_factors(name: str, values: np.ndarray, ranks: int) -> np.ndarray:
+    """Sizes so near 1 that a product over all ranks stays in every format's range."""
+    values = _standardised(name, values)
+    sizes = np.ones_like(values) if name == "integers" else np.exp(np.sin(3 * values) * (0.5 / ranks**0.5))
+    return np.copysign(sizes, values)
+
+
+def _as_integers(name: str, values: np.ndarray, dtype: str, ranks: int, op: str) -> np.ndarray:
+    """Small enough, where the type allows it, that the result does not wrap around."""
+    limits = np.iinfo(dtype)
+    signed = limits.min < 0
+    spread = _standardised(name, values)
+    if op == "prod":  # mostly 1, or -1; on about one rank, 2
+        doubled = np.abs(spread) * 997 % 1 < 0.5 / ranks
+        return (1 + doubled) * (np.where(spread < 0, -1, 1) if signed else 1)
+    room = min(max(limits.max // (ranks if op in ("sum", "avg") else 1), 1), 30000)
+    if name not in ("integers", "large_mean") or room < 128:
+        values = spread * max(room / 4, 0.7)
+    return np.clip(np.rint(values if signed else np.abs(values)), -room, room)

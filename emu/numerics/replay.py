@@ -1,0 +1,195 @@
+"""Evaluate a schedule's values one after another, in one process, with the plain kernels."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from emu.numerics.arithmetic import Arithmetic
+from emu.numerics.bounds import Bounds, Slack
+from emu.numerics.formats import FLOATS, is_float
+from emu.numerics.kernels import NARROW, PLAIN, SATURATING
+from emu.numerics.precision import Precision
+from emu.numerics.reference import PIECE, Reference
+from emu.numerics.scaling import total_statistics
+from emu.numerics.values import Values
+
+Residuals = dict[tuple[int, int, int], np.ndarray]  # by value, start and stop
+Ranges = tuple[tuple[int, int, int], ...]  # (start, stop, value)
+
+
+@dataclass
+class Replayed:
+    """The output of the ranks that end with the same values."""
+
+    ranks: list[int]
+    output: np.ndarray
+    bound: np.ndarray  # on each element's error
+    relative_bound: float  # the largest, as a share of an element's magnitude
+
+
+class _Watched(Arithmetic):
+    """Marks the elements at which a rounding saturates or flushes to zero: the result alone hides both."""
+
+    saturated: np.ndarray
+    flushed: np.ndarray
+
+    def _round(self, name: str, values: np.ndarray, out: np.ndarray, key: int | None) -> None:
+        super()._round(name, values, out, key)
+        if values.itemsize <= out.itemsize:
+            return
+        kept = (out << 1 if name in NARROW else out) != 0
+        wanted = values != 0
+        if np.count_nonzero(kept) != np.count_nonzero(wanted):
+            self.flushed |= wanted & ~kept
+        if name in SATURATING:
+            each = FLOATS[name]
+            halfway = each.largest + each.roundoff * 2.0 ** math.floor(math.log2(each.largest))
+            sizes = np.abs(values)
+            # A tie goes to the even neighbour, which is the largest number only in e4m3.
+            past = sizes > halfway if name == "float8_e4m3" else sizes >= halfway
+            if past.any():
+                self.saturated |= past & np.isfinite(values)
+
+    def _add(self, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+        name = self.precision.accumulate
+        if name in SATURATING:
+            self._round(name, PLAIN.widen(name, left) + PLAIN.widen(name, right), out, None)
+        else:
+            super()._add(left, right, out)
+
+
+class Replay:
+    """One call's replay. `residuals`, `saturated` and `flushed` fill up as `outputs` runs."""
+
+    def __init__(
+        self,
+        values: Values,
+        inputs: list[np.ndarray],
+        precision: Precision,
+        seed: int,
+        call: int,
+        residuals: Residuals,
+        statistics: np.ndarray | None,
+    ) -> None:
+        self._values, self._precision, self._previous = values, precision, residuals
+        self._dtype, self._count = inputs[0].dtype, inputs[0].size
+        self._inputs = [np.ascontiguousarray(each).view(np.uint8) for each in inputs]
+        self._arithmetic = arithmetic = _Watched(precision, values.ranks, seed, call, PLAIN)
+        if precision.needs_statistics:
+            if statistics is None:
+                statistics = total_statistics([arithmetic.statistics(each) for each in self._inputs])
+            arithmetic.use_statistics(statistics)
+        self._bounds = Bounds(arithmetic) if is_float(precision.dtype) else None
+        self.offset = arithmetic.scaling.offset
+        self.bounded = arithmetic.codec is None or arithmetic.codec.bounded or not values.crossings
+        self.residuals: Residuals = {}
+        self.saturated = np.zeros(self._count, bool)
+        self.flushed = np.zeros(self._count, bool)
+
+    def outputs(self, reference: Reference) -> list[Replayed]:
+        return [self._output(ranges, ranks, reference) for ranges, ranks in _alike(self._values).items()]
+
+    def _output(self, ranges: Ranges, ranks: list[int], reference: Reference) -> Replayed:
+        result = Replayed(ranks, np.empty(self._count, self._dtype), np.zeros(self._count), 0.0)
+        for first, last, root in ranges:
+            order = _operands_first(self._values, root)
+            for start, stop in self._pieces(first, last):
+                piece = slice(start, stop)
+                self._arithmetic.saturated = self.saturated[piece]
+                self._arithmetic.flushed = self.flushed[piece]
+                work, slack = self._evaluate(order, start, stop)
+                self._arithmetic.store(work, result.output[piece].view(np.uint8), root, start)
+                if self._bounds:
+                    magnitude, exact = reference.magnitude[piece], reference.exact[piece]
+                    result.bound[piece] = self._bounds.stored(slack, magnitude, exact)
+                    result.relative_bound = max(result.relative_bound, slack.relative)
+        return result
+
+    def _pieces(self, first: int, last: int) -> Iterator[tuple[int, int]]:
+        cuts = self._values.cuts if self._values.crossings else []
+        for start, stop in pairwise(
+            [first, *cuts[bisect_right(cuts, first) : bisect_left(cuts, last)], last]
+        ):
+            step = stop - start if self._precision.blockwise else 2 * PIECE
+            for each in range(start, stop, step):
+                yield each, min(each + step, stop)
+
+    def _evaluate(self, order: list[int], start: int, stop: int) -> tuple[np.ndarray, Slack]:
+        values, arithmetic, bounds = self._values, self._arithmetic, self._bounds
+        tensor_bytes = slice(start * self._precision.item_bytes, stop * self._precision.item_bytes)
+        size, converts = (stop - start) * self._precision.work_bytes, self._precision.converts
+        loaded = bounds.loaded if bounds else Slack()
+        stack: list[tuple[np.ndarray, Slack, bool]] = []  # the flag: this buffer is ours to overwrite
+        for value in order:
+            crosses = value in values.crossings and _covers(values.crossings[value], start)
+            if value < values.ranks:
+                work, slack, ours = self._inputs[value][tensor_bytes], loaded, converts or crosses
+                if ours:
+                    tensor, work = work, np.empty(size, np.uint8)
+                    arithmetic.load(tensor, work, value, start)
+            else:
+                (left, slack, left_ours), (right, right_slack, right_ours) = stack.pop(), stack.pop()
+                if bounds:
+                    slack = bounds.combined(slack, right_slack, left, right, values.complete[value])
+                work, ours = right if right_ours else left if left_ours else np.empty(size, np.uint8), True
+                arithmetic.combine(left, right, work, value, start, values.complete[value])
+            if crosses:
+                slack = self._settle(work, slack, value, start, stop)
+            stack.append((work, slack, ours))
+        return stack[0][:2]
+
+    def _settle(self, work: np.ndarray, slack: Slack, value: int, start: int, stop: int) -> Slack:
+        arithmetic = self._arithmetic
+        residual = self._previous.get((value, start, stop))
+        if self._bounds and self.bounded:
+            slack = self._bounds.settled(slack, work, residual)
+        rounds_in_blocks = arithmetic.codec is not None and arithmetic.codec.bounded
+        nonzero = arithmetic.numbers(work) != 0 if rounds_in_blocks else None
+        _, remainder = arithmetic.settle(work, value, start, residual)
+        if nonzero is not None:
+            arithmetic.flushed |= nonzero & (arithmetic.numbers(work) == 0)
+        if remainder is not None:
+            self.residuals[value, start, stop] = remainder
+        return slack
+
+
+def _covers(ranges: list[tuple[int, int]], index: int) -> bool:
+    after = bisect_left(ranges, (index + 1, 0))
+    return after > 0 and index < ranges[after - 1][1]
+
+
+def _operands_first(values: Values, root: int) -> list[int]:
+    """The tree under `root`, each value after its right operand and then its left.
+
+    The right one is the later and so usually the deeper: a chain then needs two buffers, not one a rank.
+    """
+    order, pending = [], [root]
+    while pending:
+        value = pending.pop()
+        order.append(value)
+        if value >= values.ranks:
+            pending += values.right[value], values.left[value]
+    return order[::-1]
+
+
+def _alike(values: Values) -> dict[Ranges, list[int]]:
+    """Ranks, grouped by the values that they end with. Most algorithms have one group."""
+    groups: dict[Ranges, list[int]] = {}
+    previous, ranks = None, []
+    for rank, ranges in enumerate(values.outputs):
+        if ranges != previous:
+            merged: list[tuple[int, int, int]] = []
+            for start, stop, value in ranges:
+                if start < stop:
+                    merged.append(
+                        (merged.pop()[0] if merged and merged[-1][2] == value else start, stop, value)
+                    )
+            previous, ranks = ranges, groups.setdefault(tuple(merged), [])
+        ranks.append(rank)
+    return groups
