@@ -2,17 +2,53 @@
 
 from __future__ import annotations
 
-from typing import Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from emu.scenario.fields import Count, Factor, Moment, PerNode, Rate, Section, Size, Speed, Time
+from emu.errors import ScenarioError
+from emu.scenario.fields import (
+    Count,
+    Factor,
+    Moment,
+    Name,
+    PerNode,
+    Rate,
+    Section,
+    Size,
+    Speed,
+    Time,
+    reader,
+)
 
 MAX_RANKS = 1_000_000
 
 
+def is_topohub(links: str) -> bool:
+    return links.lower().startswith("topohub:")
+
+
+def _links(value: Any) -> Any:
+    tables = isinstance(value, list | tuple) and value and all(isinstance(item, Mapping) for item in value)
+    if not (tables or isinstance(value, str)):
+        raise ScenarioError(
+            'must be a CSV file, "topohub:NAME", or a list of tables such as '
+            '{ a = "Oslo", b = "Rome", bandwidth = "1 Gbit/s", latency = "20 ms" }'
+        )
+    return value
+
+
+def _sites(value: Any) -> Any:
+    if not (isinstance(value, list | tuple) and value and all(type(item) in (str, int) for item in value)):
+        raise ScenarioError(f'must be a list of names, as ["Oslo", "Rome"], not {value!r}')
+    return [str(item) for item in value]
+
+
 class ClusterSettings(Section):
     """The machine to emulate. A list here has one value per node."""
+
+    paths = ("links",)
 
     nodes: Count | None = Field(None, le=MAX_RANKS, description="Number of nodes.")
     ranks_per_node: PerNode[Count] = Field(1, description="Processes in a node.")
@@ -30,6 +66,23 @@ class ClusterSettings(Section):
     memory_bandwidth: PerNode[Rate] = Field("100 GB/s", description="Shared by a node's ranks.")
     nodes_per_rack: Count | None = Field(None, description="Puts the nodes in racks, in order.")
     uplink_bandwidth: Rate | None = Field(None, description="A rack's uplink, in each direction.")
+    links: Annotated[str | list[dict[str, Any]], reader(_links)] | None = Field(
+        None,
+        description='A graph of sites: a CSV file, a list of tables, or "topohub:NAME". '
+        "It names the nodes, and NICs are unlimited unless `bandwidth` is set.",
+    )
+    sites: Annotated[list[str | int], reader(_sites)] | None = Field(
+        None, description="The sites of `links` to keep, in the order of their nodes. Default: all."
+    )
+    nodes_per_site: PerNode[Count] | None = Field(
+        None, description="Nodes at each site: one number, or one per site. Default: 1."
+    )
+    links_latency: Annotated[Literal["one_way", "round_trip"], Name] | None = Field(
+        None, description="What a `delay` column of `links` holds: `one_way` or `round_trip` times."
+    )
+    links_bandwidth: Rate | None = Field(
+        None, description="The rate of each link for which `links` gives none, as in topohub's graphs."
+    )
     jitter: Moment | None = Field(
         None, description="Each message's latency grows by a seeded random amount, uniform up to this."
     )
@@ -58,3 +111,23 @@ class ClusterSettings(Section):
             if (getattr(self, one) is None) != (getattr(self, other) is None):
                 raise ValueError(f"{one} and {other} go together: set both or neither")
         return self
+
+    @model_validator(mode="after")
+    def _graph(self) -> Self:
+        for key in ("sites", "nodes_per_site", "links_latency", "links_bandwidth"):
+            if self.links is None and getattr(self, key) is not None:
+                raise ValueError(f'{key} needs a graph: set links, as links = "wan.csv", or leave {key} out')
+        if self.links is not None and self.nodes_per_rack is not None:
+            raise ValueError("links and nodes_per_rack do not go together: in a graph, use nodes_per_site")
+        return self
+
+    @classmethod
+    def filled(cls, raw: Mapping[str, Any]) -> dict[str, Any]:
+        filled = super().filled(raw)
+        if "links" in raw and "bandwidth" not in raw:
+            del filled["bandwidth"]  # written out, the default would limit the NICs
+        return filled
+
+    @classmethod
+    def names_file(cls, key: str, value: str) -> bool:
+        return not is_topohub(value)

@@ -74,6 +74,10 @@ class Topology(ABC):
     def link_name(self, link: int) -> str: ...
 
     @abstractmethod
+    def link_ends(self, link: int) -> tuple[str, str]:
+        """The names of what the link leaves and what it enters."""
+
+    @abstractmethod
     def links_of(self, node: int, peer: int | None = None) -> list[int]:
         """The links, in both directions, that a fault on this node's connection hits."""
 

@@ -43,6 +43,14 @@ class Switched(Topology):
             f"{f'node {owner}' if owner < nodes else f'rack {owner - nodes}'} {'in' if entering else 'out'}"
         )
 
+    def link_ends(self, link: int) -> tuple[str, str]:
+        owner, entering = divmod(link, 2)
+        if owner >= self.layout.nodes:
+            below, above = f"rack {owner - self.layout.nodes}", "switch"
+        else:
+            below, above = self.node_names[owner], f"rack {self.rack[owner]}" if self.racks > 1 else "switch"
+        return (above, below) if entering else (below, above)
+
     def links_of(self, node: int, peer: int | None = None) -> list[int]:
         if peer is not None:
             raise ScenarioError("faults: peer needs a graph. On a switch, a node has one link to all others.")
