@@ -77,6 +77,10 @@ class Group:
         local, nodes = self.node.rank, self._members.by_node
         return self._part(("across", local), lambda: [ranks[local] for ranks in nodes if len(ranks) > local])
 
+    def rank_at(self, node_index: int, position: int = 0) -> int:
+        """This group's number for the rank at that position of that node."""
+        return self._members.position[self._members.by_node[node_index][position]]
+
     def subgroup(self, ranks: Sequence[int]) -> Group:
         """The given ranks of this group, this one among them, renumbered in the given order."""
         return self._part(_key(ranks), lambda: [self._peer(rank) for rank in ranks])

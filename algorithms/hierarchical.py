@@ -1,8 +1,13 @@
 """Hierarchical: reduce to one leader in each node, all-reduce between the leaders, broadcast.
 
-Only leaders use the network: with N nodes, a ring between them sends 2(N-1)n bytes in all.
+Only leaders use the network. With N nodes and a ring between them, each sends 2(N-1) messages
+and 2n(N-1)/N bytes.
 """
 
+from typing import Any
+
+from emu.algorithms.between import around
+from emu.algorithms.context import Choice, Context
 from emu.algorithms.group import Group
 from emu.algorithms.phases import broadcast, reduce
 from emu.algorithms.recording import Writer
@@ -15,3 +20,7 @@ def hierarchical(world: Group, data: View, *, between: Writer = ring) -> None:
     if world.node.rank == 0:
         between(world.across_nodes, data)
     broadcast(world.node, data)
+
+
+def choose(context: Context, *, between: Any = "ring") -> Choice:
+    return around(hierarchical, between, context, parts=1)

@@ -43,6 +43,7 @@ class Algorithm:
     function: Callable[..., Any]
     given: dict[str, Any]
     built_in: bool
+    spelling: str = ""  # what finds it again: its name, or `file.py:function`
 
     @classmethod
     def of(cls, asked: Any) -> Algorithm:
@@ -50,6 +51,8 @@ class Algorithm:
         given: dict[str, Any] = {}
         if isinstance(asked, Mapping):
             given = dict(asked)
+            if not all(isinstance(key, str) for key in given):
+                raise ScenarioError(f"the keys of an algorithm's table are names, and {asked!r} has others")
             own = {plain(key): given.pop(key) for key in list(given) if plain(key) in ("name", "label")}
             if "name" not in own:
                 raise ScenarioError('an algorithm\'s table needs a name, as { name = "ring" }')
@@ -57,25 +60,33 @@ class Algorithm:
         else:
             label = None
         name, function, built_in = _find(asked)
-        given = _known(name, function, given)
-        settings = ", ".join(f"{key}={_shown(value)}" for key, value in given.items())
-        return cls(name, str(label or (f"{name}({settings})" if given else name)), function, given, built_in)
+        given = _known(name, function, given, built_in)
+        settings = {key: _shown(value) for key, value in given.items()}
+        if built_in and "between" in given:  # so that a slip there is found before anything runs
+            settings["between"] = cls.of(given["between"]).label
+        listed = ", ".join(f"{key}={value}" for key, value in settings.items())
+        label = str(label or (f"{name}({listed})" if given else name))
+        return cls(name, label, function, given, built_in, name if built_in or callable(asked) else asked)
 
     def choose(self, context: Context) -> Choice:
-        if self.built_in and self.function.__name__ == "choose":
-            return self.function(context, **self.given)
-        defaults = {key: value.default for key, value in _parameters(self.function).items()}
+        if _is_tuner(self.function, self.built_in):
+            try:
+                return self.function(context, **self.given)
+            except ScenarioError as error:
+                named = str(error).startswith(self.name)
+                raise type(error)(str(error) if named else f"{self.name}: {error}") from None
+        defaults = {key: value.default for key, value in _parameters(self.function, self.built_in).items()}
         shown = {key: _shown(value) for key, value in (defaults | self.given).items()}
         return Choice(partial(self.function, **self.given), shown, trusted=self.built_in)
 
 
 def parameter_names(name: str) -> list[str]:
-    return list(_parameters(_find(name)[1]))
+    return list(_parameters(*_find(name)[1:]))
 
 
 def _find(asked: Any) -> tuple[str, Callable[..., Any], bool]:
     if callable(asked):
-        return getattr(asked, "__name__", "algorithm"), asked, False
+        return getattr(getattr(asked, "func", asked), "__name__", "algorithm"), asked, False
     if not isinstance(asked, str):
         raise ScenarioError(f"an algorithm is a name, a table or a function, not {asked!r}")
     if user_code.is_reference(asked):
@@ -87,31 +98,50 @@ def _find(asked: Any) -> tuple[str, Callable[..., Any], bool]:
     return name, getattr(module, "choose", None) or getattr(module, name), True
 
 
-def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+def _is_tuner(function: Callable[..., Any], built_in: bool) -> bool:
+    return built_in and function.__name__ == "choose"
+
+
+def _parameters(function: Callable[..., Any], built_in: bool) -> dict[str, inspect.Parameter]:
     """The parameters that a user may set: all after (world, data), or after a tuner's context."""
     every = list(inspect.signature(function).parameters.values())
-    skipped = 1 if every and every[0].name == "context" else 2
-    return {p.name: p for p in every[skipped:] if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
+    taken = every[: 1 if _is_tuner(function, built_in) else 2]
+    return {
+        p.name: p
+        for p in every
+        if p.kind == p.KEYWORD_ONLY or (p.kind == p.POSITIONAL_OR_KEYWORD and p not in taken)
+    }
 
 
-def _known(name: str, function: Callable[..., Any], given: dict[str, Any]) -> dict[str, Any]:
-    spelt = {plain(key): key for key in _parameters(function)}
-    takes_any = any(p.kind == p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
+def _known(name: str, function: Callable[..., Any], given: dict[str, Any], built_in: bool) -> dict[str, Any]:
+    try:
+        signature = inspect.signature(function)
+    except ValueError:
+        raise ScenarioError(f"{name} is not a Python function of (world, data)") from None
+    spelt = {plain(key): key for key in _parameters(function, built_in)}
+    takes_any = any(p.kind == p.VAR_KEYWORD for p in signature.parameters.values())
     known = {}
     for key, value in given.items():
         if plain(key) not in spelt and not takes_any:
             raise ScenarioError(f'{name} has no parameter "{key}". {nearest(key, spelt.values())}')
         known[spelt.get(plain(key), key)] = value
+    if len(known) < len(given):
+        raise ScenarioError(f"{name}: a parameter is given twice. Case is ignored, and - equals _.")
     try:
-        inspect.signature(function).bind(*[None] * (1 if function.__name__ == "choose" else 2), **known)
+        signature.bind(*[None] * (1 if _is_tuner(function, built_in) else 2), **known)
     except TypeError as error:
         raise ScenarioError(f"{name} cannot be called as {name}(world, data, ...): {error}") from None
+    # The body of such a function would never run, and the checker would blame an empty schedule.
+    if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
+        raise ScenarioError(f"{name} must be a plain function, without yield or async: its calls only record")
     return known
 
 
 def _shown(value: Any) -> Any:
     if isinstance(value, str | int | float | bool | None):
         return value
+    if hasattr(value, "tolist"):
+        return _shown(value.tolist())
     if isinstance(value, list | tuple):
         return [_shown(item) for item in value]
     if isinstance(value, Mapping):

@@ -9,6 +9,8 @@ import numpy as np
 from emu.algorithms.group import Group
 from emu.algorithms.views import Blocks, View
 
+_FEW = 4  # up to this many ranks, a loop records a ring faster than arrays do
+
 
 def reduce_scatter(group: Group, blocks: Blocks) -> None:
     """Round a ring, after which rank r holds the whole sum of `blocks[r]`."""
@@ -25,6 +27,10 @@ def _round_the_ring(group: Group, blocks: Blocks, first: int, reduce: bool) -> N
     if len(blocks) != size:
         raise ValueError(f"a group of {size} needs {size} blocks, not {len(blocks)}")
     right, left = (group.rank + 1) % size, (group.rank - 1) % size
+    if size <= _FEW:
+        for step in range(first, first - size + 1, -1):
+            group.exchange(blocks[step % size], right, blocks[(step - 1) % size], left, reduce=reduce)
+        return
     sent = (first - np.arange(size - 1)) % size  # each step passes on what the last one received
     group.exchange(blocks[sent], right, blocks[(sent - 1) % size], left, reduce=reduce)
 
