@@ -27,8 +27,9 @@ _fastest: Kernels = PLAIN
 
 
 def warm_up(precision: Precision, count: int | None = None) -> None:
-    """Load what `precision` needs, so that no timed call imports or compiles. It starts no threads.
+    """Load what `precision` needs, so that no timed call imports or compiles.
 
+    It starts no threads where BLAS is limited to one, as it must be before a fork (Numba imports scipy's).
     `count` is the number of elements that will profit: a rank's own, or those of all the ranks that will be
     forked from this process. For few elements the plain kernels stay in use; the bits are the same.
     """
@@ -37,11 +38,14 @@ def warm_up(precision: Precision, count: int | None = None) -> None:
     names = NARROW & {precision.dtype, precision.accumulate, wire}
     for name in names:
         numpy_dtype(name)
-    if names and (count is None or count >= TUNED_FROM):
+    blocks = precision.wire.name in ("int8_block", "mxfp8")
+    if (names or blocks) and (count is None or count >= TUNED_FROM):
         from emu.numerics.tuned import TUNED
 
         for name in names:
             TUNED.load(name)
+        if blocks:
+            TUNED.load_blocks()
         _fastest = TUNED
 
 
@@ -105,7 +109,7 @@ class Arithmetic:
         left, right, out = left.view(storage), right.view(storage), out.view(storage)
         divide = complete and self._divides_last
         if self._native and not divide:
-            self._ufunc(left, right, out)
+            self._ufunc(left, right, out=out)
         elif not self._floats:
             self._average_integers(left, right, out)
         elif self.precision.compensated:

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from emu.numerics.formats import FLOATS
-from emu.numerics.kernels import Kernels, to_whole
+from emu.numerics.kernels import Kernels
 from emu.numerics.precision import Wire
 
 
@@ -35,13 +35,7 @@ class Codec(ABC):
         return min(self.wire.block or count, count)
 
     def _peaks(self, values: np.ndarray) -> np.ndarray:
-        """The largest finite magnitude of each block: one NaN must not spoil its neighbours."""
-        sizes = np.abs(values)
-        starts = np.arange(0, values.size, self._block(values.size))
-        peaks = np.maximum.reduceat(sizes, starts)
-        if np.isfinite(peaks).all():
-            return peaks
-        return np.maximum.reduceat(np.where(np.isfinite(sizes), sizes, 0), starts)
+        return self.kernels.peaks(values, self._block(values.size))
 
     def _spread(self, per_block: np.ndarray, count: int) -> np.ndarray:
         return np.repeat(per_block, self._block(count))[:count]
@@ -55,20 +49,15 @@ class Int8Block(Codec):
     """Multiples, from -127 to 127, of a block's peak / 127. The spare code stands for NaN and infinity."""
 
     bounded = True
-    _NOT_FINITE = -128
 
     def encode(self, values: np.ndarray, key: int | None) -> np.ndarray:
         scales = self._peaks(values) / np.float32(127)
-        steps = values / self._spread(np.where(scales > 0, scales, 1), values.size)
-        codes = np.clip(to_whole(steps, key), -127, 127).astype(np.int8)
-        codes[~np.isfinite(values)] = self._NOT_FINITE
-        return _join(scales, codes)
+        divisors = np.where(scales > 0, scales, 1)
+        return _join(scales, self.kernels.to_int8(values, divisors, self._block(values.size), key))
 
     def decode(self, encoded: np.ndarray, count: int) -> np.ndarray:
-        codes = encoded[-count:].view(np.int8)
-        values = codes * self._spread(encoded[:-count].view(np.float32), count)
-        values[codes == self._NOT_FINITE] = np.nan
-        return values
+        scales, codes = encoded[:-count].view(np.float32), encoded[-count:].view(np.int8)
+        return self.kernels.from_int8(codes, scales, self._block(count))
 
     def allowance(self, values: np.ndarray, stochastic: bool) -> np.ndarray:
         peaks = self._peaks(values).astype(np.float64)
@@ -87,21 +76,21 @@ class Mxfp8(Codec):
         peaks = self._peaks(values)
         return np.where(peaks > 0, np.maximum(np.frexp(peaks)[1] - 9, -self._BIAS), -self._BIAS)
 
-    def _powers(self, exponents: np.ndarray, count: int) -> np.ndarray:
-        return self._spread(np.ldexp(np.float32(1), exponents), count)
+    def _shifted(self, values: np.ndarray, exponents: np.ndarray) -> np.ndarray:
+        return self.kernels.scaled(values, np.ldexp(np.float32(1), exponents), self._block(values.size))
 
     def encode(self, values: np.ndarray, key: int | None) -> np.ndarray:
         exponents = self._exponents(values)
         codes = np.empty(values.size, np.uint8)
-        self.kernels.narrow(self._ELEMENT.name, values * self._powers(-exponents, values.size), codes, key)
+        self.kernels.narrow(self._ELEMENT.name, self._shifted(values, -exponents), codes, key)
         return _join((exponents + self._BIAS).astype(np.uint8), codes)
 
     def decode(self, encoded: np.ndarray, count: int) -> np.ndarray:
         exponents = encoded[:-count].astype(np.int32) - self._BIAS
-        return self.kernels.widen(self._ELEMENT.name, encoded[-count:]) * self._powers(exponents, count)
+        return self._shifted(self.kernels.widen(self._ELEMENT.name, encoded[-count:]), exponents)
 
     def allowance(self, values: np.ndarray, stochastic: bool) -> np.ndarray:
-        scales = self._powers(self._exponents(values), values.size).astype(np.float64)
+        scales = self._spread(np.ldexp(1.0, self._exponents(values)), values.size)
         sizes = np.abs(values, dtype=np.float64)
         rounded = self._ELEMENT.roundoff * sizes + self._ELEMENT.smallest / 2 * scales
         clipped = np.maximum(sizes - self._ELEMENT.largest * scales, 0)

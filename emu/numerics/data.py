@@ -14,7 +14,7 @@ GENERATORS = {
     "normal": "Gaussian, with mean 0 and deviation 1",
     "uniform": "evenly spread over [0, 1): no sum cancels",
     "heavy_tailed": "like gradients: log-normal sizes around 1e-4, over many decades, with random signs",
-    "large_mean": "Gaussian, with mean 100 and deviation 1",
+    "large_mean": "Gaussian, with mean 100 and deviation 1 (10 for a float8 dtype)",
     "cancelling": "large terms of opposite sign on pairs of ranks, over a result 1000 times smaller",
     "integers": "whole numbers from -8 to 8, whose sums are exact if the format has the digits",
 }
@@ -30,7 +30,8 @@ def generator_name(text: str) -> str:
     nearest = difflib.get_close_matches(name, GENERATORS, n=1)
     hint = f" Did you mean {nearest[0]}?" if nearest else ""
     raise ScenarioError(
-        f"unknown data {text!r}.{hint} Use one of {', '.join(GENERATORS)}, or a .npy, .npz or .safetensors file"
+        f"unknown data {text!r}.{hint} Use one of {', '.join(GENERATORS)}, "
+        "or a .npy, .npz or .safetensors file"
     )
 
 
@@ -53,6 +54,8 @@ def generate(
             continue
         if op == "prod":
             values = _as_factors(name, values, ranks)
+        elif name == "large_mean" and out.itemsize == 1:  # float8's steps near 100 would leave a constant
+            values = 100 + 10 * (values - 100)
         if dtype == "float64" and name != "integers":  # fill the low digits, or its sums would be exact
             values = values * (1 + 2.0**-26 * pair.random(out.size) * (1 + side / 3))
         PLAIN.narrow(dtype, values, out)

@@ -79,7 +79,7 @@ _ALIASES = {
         "float64": "fp64 f64 double",
         "float32": "fp32 f32 float single",
         "float16": "fp16 f16 half",
-        "bfloat16": "bf16",
+        "bfloat16": "bf16 bfloat",
         "float8_e4m3": "e4m3 fp8_e4m3 f8_e4m3 f8e4m3 fp8e4m3 float8_e4m3fn",
         "float8_e5m2": "e5m2 fp8_e5m2 f8_e5m2 f8e5m2 fp8e5m2",
         "int32": "int",

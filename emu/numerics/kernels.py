@@ -14,6 +14,7 @@ SATURATING = frozenset(name for name, each in FLOATS.items() if each.itemsize ==
 STORAGE = {
     name: np.dtype(f"u{each.itemsize}" if name in NARROW else name) for name, each in TENSOR_FORMATS.items()
 }
+NOT_FINITE = -128  # the one int8 code that a symmetric range leaves spare
 
 # Overflow and NaN are results here, which verification reports; numpy must not print them.
 quietly = np.errstate(all="ignore")
@@ -48,7 +49,7 @@ def uniform(key: int, count: int) -> np.ndarray:
 
 
 def to_whole(values: np.ndarray, key: int | None) -> np.ndarray:
-    """Round to whole numbers: to nearest even or, with a key, away from zero as often as the fraction says."""
+    """Round to the nearest whole number or, with a key, away from zero as often as the fraction says."""
     if key is None:
         return np.rint(values)
     size = np.abs(values)
@@ -65,7 +66,7 @@ def to_grid(name: str, values: np.ndarray, key: int | None) -> np.ndarray:
 
 
 class Kernels:
-    """Casts and addition on flat arrays. `name` is a floating-point format."""
+    """Loops over flat arrays. `name` is a floating-point format; blocks hold float32 values."""
 
     def widen(self, name: str, stored: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """The numbers in `stored`, exactly. Without `out`, float32 and float64 are not copied."""
@@ -91,6 +92,30 @@ class Kernels:
             self.narrow(name, self.widen(name, left) + self.widen(name, right), out)
         else:
             np.add(left, right, out)
+
+    def peaks(self, values: np.ndarray, block: int) -> np.ndarray:
+        """The largest finite magnitude of each block: one NaN must not spoil its neighbours."""
+        sizes, starts = np.abs(values), np.arange(0, values.size, block)
+        peaks = np.maximum.reduceat(sizes, starts)
+        if np.isfinite(peaks).all():
+            return peaks
+        return np.maximum.reduceat(np.where(np.isfinite(sizes), sizes, 0), starts)
+
+    def scaled(self, values: np.ndarray, scales: np.ndarray, block: int) -> np.ndarray:
+        """Each block times its scale."""
+        return values * np.repeat(scales, block)[: values.size]
+
+    def to_int8(self, values: np.ndarray, scales: np.ndarray, block: int, key: int | None) -> np.ndarray:
+        """Each block in whole multiples of its scale, which is not zero."""
+        steps = values / np.repeat(scales, block)[: values.size]
+        codes = np.clip(to_whole(steps, key), -127, 127).astype(np.int8)
+        codes[~np.isfinite(values)] = NOT_FINITE
+        return codes
+
+    def from_int8(self, codes: np.ndarray, scales: np.ndarray, block: int) -> np.ndarray:
+        values = codes * np.repeat(scales, block)[: codes.size]
+        values[codes == NOT_FINITE] = np.nan
+        return values
 
 
 PLAIN = Kernels()

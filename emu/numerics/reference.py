@@ -51,7 +51,7 @@ def _fold(op: str, terms: list[np.ndarray], wide: np.dtype) -> np.ndarray:
     ufunc = {"sum": np.add, "avg": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}[op]
     result = terms[0].astype(wide)
     for term in terms[1:]:
-        ufunc(result, term.astype(wide, copy=False), result)
+        ufunc(result, term.astype(wide, copy=False), out=result)
     return result
 
 

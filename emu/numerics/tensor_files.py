@@ -122,7 +122,7 @@ def _headers(file: IO[bytes], path: Path, ranks: int, dtype: str | None) -> tupl
     start, size = file.read(9), path.stat().st_size
     file.seek(0)
     if start.startswith(np.lib.format.MAGIC_PREFIX):
-        return [_npy("the array", partial(nullcontext, file), size, dtype)], True
+        return [_npy("the array", lambda: nullcontext(file), size, dtype)], True
     if start[8:] == b"{" and start[4:8] == bytes(4):
         arrays = _safetensors(file, size)
     elif start.startswith(b"PK"):
@@ -239,7 +239,7 @@ def _safetensors(file: IO[bytes], size: int) -> list[_Stored]:
                     raise ScenarioError(f"{key!r} has type {code}; the types are {', '.join(_SAFETENSORS)}")
                 offset = 8 + length + start
                 array = _Stored(
-                    repr(key), _SAFETENSORS[code], tuple(shape), partial(nullcontext, file), offset
+                    repr(key), _SAFETENSORS[code], tuple(shape), lambda: nullcontext(file), offset
                 )
                 if stop - start != array.size_bytes:
                     raise ValueError(f"the shape of {key!r} does not match its {stop - start} bytes")
