@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import difflib
-
 import numpy as np
 
 from emu.errors import ScenarioError
+from emu.names import nearest
 from emu.numerics.formats import FLOATS, numpy_dtype
 from emu.numerics.kernels import PLAIN, STORAGE, quietly
 
@@ -22,25 +21,13 @@ GENERATORS = {
 _PIECE = 1 << 18  # elements drawn at a time, so that temporaries stay small beside the tensor
 
 
-def generator_name(text: str) -> str:
-    """The proper name of a generator, however it was spelt."""
-    name = text.strip().lower().replace("-", "_")
-    if name in GENERATORS:
-        return name
-    nearest = difflib.get_close_matches(name, GENERATORS, n=1)
-    hint = f" Did you mean {nearest[0]}?" if nearest else ""
-    raise ScenarioError(
-        f"unknown data {text!r}.{hint} Use one of {', '.join(GENERATORS)}, "
-        "or a .npy, .npz or .safetensors file"
-    )
-
-
 @quietly
 def generate(
     name: str, dtype: str, count: int, seed: int, rank: int, ranks: int, op: str = "sum"
 ) -> np.ndarray:
     """One rank's tensor. Apart from rounding, every floating-point format gets the same numbers."""
-    name = generator_name(name)
+    if name not in GENERATORS:
+        raise ScenarioError(f"unknown data {name!r}. {nearest(name, GENERATORS)}")
     own = np.random.default_rng([seed % 2**64, 0, rank])
     pair = np.random.default_rng([seed % 2**64, 1, rank // 2])
     # The last of an odd number of ranks has no partner to cancel with.

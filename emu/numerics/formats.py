@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
 from emu.errors import ScenarioError
+from emu.names import nearest, plain
 
 if TYPE_CHECKING:
     import numpy as np
@@ -94,7 +94,7 @@ def format_name(text: object, *, wire: bool = False) -> str:
     known = WIRE_FORMATS if wire else TENSOR_FORMATS
     if not isinstance(text, str):
         return name_of(_as_dtype(text, known))
-    spelt = text.strip().lower().replace("-", "_")
+    spelt = plain(text)
     name = _ALIASES.get(spelt, spelt)
     if name in known:
         return name
@@ -102,10 +102,7 @@ def format_name(text: object, *, wire: bool = False) -> str:
         raise ScenarioError(f'{name} is a format for messages only: set wire = "{name}"')
     if name in ("float8", "fp8"):
         raise ScenarioError(f"{text!r} could be float8_e4m3 (more digits) or float8_e5m2 (more range)")
-    spellings = [*known, *(alias for alias, target in _ALIASES.items() if target in known)]
-    nearest = difflib.get_close_matches(name, spellings, n=1)
-    hint = f" Did you mean {_ALIASES.get(nearest[0], nearest[0])}?" if nearest else ""
-    raise ScenarioError(f"unknown format {text!r}.{hint} The formats are {', '.join(known)}")
+    raise ScenarioError(f"unknown format {text!r}. {nearest(name, known)}")
 
 
 def _as_dtype(given: object, known: dict[str, Format]) -> np.dtype:

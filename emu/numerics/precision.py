@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from emu.errors import ScenarioError
+from emu.names import nearest, plain
 from emu.numerics.formats import COMPRESSED, format_name, is_float, itemsize
 
 OPS = ("sum", "avg", "prod", "min", "max")
@@ -41,7 +41,7 @@ class Wire:
             given = asdict(given)
         if not isinstance(given, Mapping):
             given = {"name": given}
-        table = {_spelling(key): value for key, value in given.items() if value is not None}
+        table = {plain(str(key)): value for key, value in given.items() if value is not None}
         name = format_name(table.pop("name", default), wire=True)
         options = {**_WIRE_OPTIONS.get(name, {}), "error_feedback": False}
         for key in table:
@@ -231,18 +231,12 @@ def _is_share(value: object) -> bool:
     return isinstance(value, int | float) and 0 < value <= 1
 
 
-def _spelling(text: object) -> str:
-    return str(text).strip().lower().replace("-", "_")
-
-
 def _choice(key: str, given: object, choices: tuple[str, ...]) -> str:
-    spelt = _spelling(given)
+    spelt = plain(str(given))
     spelt = {"mean": "avg", "average": "avg", "product": "prod"}.get(spelt, spelt)
     if spelt in choices:
         return spelt
-    nearest = difflib.get_close_matches(spelt, choices, n=1)
-    hint = f" Did you mean {nearest[0]}?" if nearest else ""
-    raise ScenarioError(f"unknown {key} {given!r}.{hint} The choices are {', '.join(choices)}")
+    raise ScenarioError(f"unknown {key} {given!r}. {nearest(spelt, choices)}")
 
 
 def _flag(key: str, given: object) -> bool:

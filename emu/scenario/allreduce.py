@@ -119,7 +119,7 @@ class AllreduceSettings(Section):
             return Request(self.algorithm, precision, self._elements(precision), self.data)
         from emu.numerics.tensor_files import describe_tensors
 
-        dtype, count = describe_tensors(Path(self.data), ranks)
+        dtype, count = describe_tensors(Path(self.data), ranks, self.dtype if "dtype" in given else None)
         precision = self.precision(None if "dtype" in given else dtype)
         if given & {"size", "count"} and self._elements(precision) != count:
             raise ScenarioError(
