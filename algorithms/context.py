@@ -10,6 +10,7 @@ import numpy as np
 
 from emu.algorithms.layout import Layout
 from emu.algorithms.recording import Writer
+from emu.algorithms.sites import SiteGraph
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Network:
     sync_overhead: np.ndarray
     core_bandwidth: np.ndarray
     memory_bandwidth: np.ndarray
-    graph: Any = None  # sites and the links between them; None on a switch or in racks
+    graph: SiteGraph | None = None  # sites and the links between them; None on a switch or in racks
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, WithJsonSchema, model_validator
 
 from emu.errors import ScenarioError
+from emu.names import plain
 from emu.scenario.fields import (
     Count,
     Factor,
@@ -21,6 +22,8 @@ from emu.scenario.fields import (
     Time,
     reader,
 )
+from emu.scenario.presets import PRESETS, preset_name
+from emu.units import parse_size, parse_time
 
 MAX_RANKS = 1_000_000
 
@@ -45,17 +48,42 @@ def _sites(value: Any) -> Any:
     return [str(item) for item in value]
 
 
+def _message_time(value: Any) -> Any:
+    if not isinstance(value, Mapping) or len(value) == 1:
+        raise ScenarioError('must be a table of two sizes or more, as { "8 B" = "2 us", "1 MiB" = "95 us" }')
+    table = {0 if str(size) in ("0", "0 B") else parse_size(size): parse_time(t) for size, t in value.items()}
+    if len(table) < len(value):
+        raise ScenarioError("gives one size twice")
+    return table
+
+
 class ClusterSettings(Section):
     """The machine to emulate. A list here has one value per node."""
 
     paths = ("links",)
 
+    preset: Annotated[str, reader(preset_name)] | None = Field(
+        None, description="A named machine, whose values stand in for the defaults. `emu list` shows them."
+    )
     nodes: Count | None = Field(None, le=MAX_RANKS, description="Number of nodes.")
     ranks_per_node: PerNode[Count] = Field(1, description="Processes in a node.")
     bandwidth: PerNode[Rate] = Field("10 Gbit/s", description="A node's NIC, in each direction.")
     latency: PerNode[Time] = Field(
         "10 us", description="One way, node to node. Two nodes with different values see their mean."
     )
+    message_time: (
+        Annotated[
+            dict[int, float],
+            reader(_message_time),
+            WithJsonSchema({"type": "object", "additionalProperties": {"type": "string"}}),
+        ]
+        | None
+    ) = Field(
+        None,
+        description="One message alone between two nodes, by size, from the send to its arrival. "
+        "It can only add to what `message_overhead`, `latency` and `bandwidth` give.",
+    )
+    call_overhead: Moment = Field("0 s", description="Core time that each collective costs each rank.")
     message_overhead: PerNode[Time] = Field(
         "1 us", description="Core time that each message between nodes costs its sender."
     )
@@ -121,11 +149,30 @@ class ClusterSettings(Section):
             raise ValueError("links and nodes_per_rack do not go together: in a graph, use nodes_per_site")
         return self
 
+    @model_validator(mode="after")
+    def _table(self) -> Self:
+        if self.message_time and self.links is not None:
+            raise ValueError("message_time describes one kind of link, and links has many: keep one of them")
+        if self.message_time and not {"bandwidth", "latency"} <= self.model_fields_set:
+            raise ValueError(
+                "message_time needs bandwidth (the most that a NIC carries) and latency (the least) beside it"
+            )
+        return self
+
+    @model_validator(mode="before")
+    @classmethod
+    def _preset(cls, given: dict[str, Any]) -> dict[str, Any]:
+        preset = PRESETS.get(plain(str(given.get("preset"))))
+        return preset.values | given if preset else given
+
     @classmethod
     def filled(cls, raw: Mapping[str, Any]) -> dict[str, Any]:
         filled = super().filled(raw)
-        if "links" in raw and "bandwidth" not in raw:
-            del filled["bandwidth"]  # written out, the default would limit the NICs
+        for key in {"bandwidth", "latency"} - raw.keys() if "links" in raw else ():
+            filled.pop(key, None)  # in a graph, setting these is not the same as leaving them out
+        if preset := PRESETS.get(plain(str(raw.get("preset")))):
+            for key in preset.values.keys() - raw.keys():  # written out, a default would beat the preset
+                filled.pop(key, None)
         return filled
 
     @classmethod

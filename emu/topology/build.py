@@ -8,4 +8,8 @@ from emu.topology.switched import Switched
 
 
 def build(settings: ClusterSettings) -> Topology:
-    return Switched(settings)
+    if settings.links is None:
+        return Switched(settings)
+    from emu.topology.graph import Graph  # it loads scipy
+
+    return Graph(settings)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
 
 from emu.algorithms.context import Network
 from emu.algorithms.layout import Layout
+from emu.algorithms.sites import SiteGraph
 from emu.errors import CapacityError, ScenarioError
 from emu.scenario.cluster import MAX_RANKS, ClusterSettings
+from emu.topology.message_time import MessageTime
 
 
 class Topology(ABC):
@@ -18,12 +19,13 @@ class Topology(ABC):
 
     capacity: np.ndarray
     max_hops: int  # the most links on any route
-    graph: Any = None  # for planners, where links join sites
+    graph: SiteGraph | None = None  # for planners, where links join sites
 
     def __init__(self, settings: ClusterSettings, node_names: list[str]) -> None:
         self.settings = settings
         self.node_names = node_names
-        self.warnings: list[str] = []
+        self._message_time = MessageTime(settings) if settings.message_time else None
+        self.warnings: list[str] = self._message_time.warnings() if self._message_time else []
         sizes = self.per_node("ranks_per_node").tolist()
         if sum(sizes) > MAX_RANKS:
             raise CapacityError(f"cluster: {sum(sizes):,} ranks are past the limit of {MAX_RANKS:,}")
@@ -47,6 +49,8 @@ class Topology(ABC):
 
     def message_cost(self, payload: np.ndarray, latency: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For messages of these sizes, on routes of these latencies: bytes on the links, and time in flight."""
+        if self._message_time:
+            latency = self._message_time.in_flight(payload, latency)
         return payload.astype(np.float64), latency
 
     def network(self, capacity: np.ndarray) -> Network:

@@ -57,7 +57,7 @@ class Switched(Topology):
         return [2 * node, 2 * node + 1]
 
     def best_rate(self) -> float:
-        return min(_star_rate(self.nic), _star_rate(self.uplinks))
+        return min(star_rate(self.nic), star_rate(self.uplinks))
 
     def describe(self) -> str:
         def each(values: list[float], show: Callable[[float], str]) -> str:
@@ -71,7 +71,7 @@ class Switched(Topology):
         return text
 
 
-def _star_rate(rates: np.ndarray) -> float:
+def star_rate(rates: np.ndarray) -> float:
     """Each of N parties sends and receives n bytes at least, and all together 2(N-1)n."""
     if len(rates) < 2:
         return inf

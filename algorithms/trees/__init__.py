@@ -1,0 +1,1 @@
+"""Planners that fit trees and rings to a network, and the schedule that runs the trees."""

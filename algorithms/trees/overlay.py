@@ -1,0 +1,149 @@
+"""The network as planners see it: vertices, and the links that a message between two of them crosses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from emu.algorithms.context import Network
+from emu.algorithms.layout import Layout
+from emu.errors import CapacityError
+
+MAX_VERTICES = 256
+
+
+class Tree(NamedTuple):
+    """Each vertex's parent while reducing, and while broadcasting. The root is its own parent."""
+
+    root: int
+    up: tuple[int, ...]
+    down: tuple[int, ...]
+
+    def heights(self, length: np.ndarray) -> tuple[float, float]:
+        """The longest way to the root, and from it."""
+        return _height(self.up, length), _height(self.down, length.T)
+
+
+def _height(parents: Sequence[int], length: np.ndarray) -> float:
+    above = np.array(parents)
+    own = np.arange(len(above))
+    far = np.where(above == own, 0.0, length[own, above])
+    for _ in range(len(above).bit_length()):  # each round doubles the reach
+        far, above = far + far[above], above[above]
+    return float(far.max())
+
+
+@dataclass(frozen=True, eq=False)
+class Overlay:
+    """A vertex is a site or a node. Links are renumbered, and one more, of no limit, pads the routes."""
+
+    members: list[list[int]]  # each vertex's nodes, in the call's layout; the first speaks for the rest
+    names: list[str]
+    hops: np.ndarray  # [from, to, hop]
+    latency: np.ndarray  # [from, to]
+    usable: np.ndarray  # [from, to]: the pairs that may be edges of a tree
+    capacity: np.ndarray
+    local: np.ndarray  # how often each link is crossed inside the vertices, whatever the tree
+    symmetric: bool = False  # trees that run both ways are enough, and each link includes its reverse
+
+    @classmethod
+    def of_nodes(cls, network: Network, layout: Layout) -> Overlay:
+        return cls._of(network, layout, [[node] for node in range(layout.nodes)])
+
+    @classmethod
+    def of_sites(cls, network: Network, layout: Layout) -> Overlay:
+        """Where every site takes part, only linked sites are neighbours: a route between others saves no link."""
+        if (graph := network.graph) is None:
+            return cls.of_nodes(network, layout)
+        members: dict[int, list[int]] = {}
+        for node, site in enumerate(graph.site_of[list(layout.cluster_nodes)].tolist()):
+            members.setdefault(site, []).append(node)
+        overlay = cls._of(network, layout, list(members.values()))
+        usable = (
+            (graph.link >= 0) | (graph.link.T >= 0) if len(members) == len(graph.names) else overlay.usable
+        )
+        return replace(overlay, names=[graph.names[site] for site in members], usable=usable)
+
+    @classmethod
+    def _of(cls, network: Network, layout: Layout, members: list[list[int]]) -> Overlay:
+        size, nodes = len(members), np.array(layout.cluster_nodes)
+        if size > MAX_VERTICES:
+            raise CapacityError(
+                f"planning is limited to {MAX_VERTICES} sites or nodes, and there are {size:,}. "
+                "Use fewer, or an algorithm that needs no plan."
+            )
+        first = nodes[[group[0] for group in members]]
+        apart = ~np.eye(size, dtype=bool)
+        source, target = np.nonzero(apart)
+        chain = np.array([pair for group in members for pair in zip(group, group[1:], strict=False)], int)
+        ahead, behind = nodes[chain.reshape(-1, 2)].T
+        routes, delay = network.routes(
+            np.concatenate((first[source], ahead, behind)), np.concatenate((first[target], behind, ahead))
+        )
+        used = np.unique(routes[routes >= 0])
+        routes = np.where(routes >= 0, np.searchsorted(used, routes), len(used))
+        hops, latency = np.full((size, size, routes.shape[1]), len(used)), np.zeros((size, size))
+        hops[apart], latency[apart] = routes[: len(source)], delay[: len(source)]
+        local = np.bincount(routes[len(source) :].ravel(), minlength=len(used) + 1)[:-1]
+        names = [network.node_names[node] for node in first]
+        return cls(members, names, hops, latency, apart, network.capacity[used], local)
+
+    def for_trees(self) -> Overlay:
+        """The same with only usable routes and, if both directions are alike, half as many links."""
+        links = len(self.capacity)
+        hops = np.where(self.usable[..., None], self.hops, links)
+        hops = hops[..., : max(1, (hops < links).sum(axis=2).max())]
+        # Two links mirror each other if the same pairs cross them in opposite directions.
+        mark = np.random.default_rng(0).integers(2**36, size=hops.shape[:2]).astype(float)
+        forth, back = (
+            np.bincount(hops.ravel(), np.repeat(side.ravel(), hops.shape[2]), links + 1)[:-1].tolist()
+            for side in (mark, mark.T)
+        )
+        rest = self.capacity.tolist(), self.local.tolist()
+        if sorted(zip(forth, *rest, strict=True)) != sorted(zip(back, *rest, strict=True)):
+            return replace(self, hops=hops)
+        alike = np.column_stack((np.minimum(forth, back), np.maximum(forth, back), *rest))
+        kind = np.unique(alike, axis=0, return_inverse=True)[1].ravel()
+        capacity, local = np.bincount(kind, self.capacity), np.bincount(kind, self.local)
+        hops = np.append(kind, len(capacity))[hops]
+        return replace(self, hops=hops, capacity=capacity, local=local, symmetric=True)
+
+    @property
+    def size(self) -> int:
+        return len(self.members)
+
+    def crossings(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """How often messages between these pairs cross each link."""
+        return np.bincount(self.hops[source, target].ravel(), minlength=len(self.capacity) + 1)[:-1]
+
+    def usage(self, tree: Tree) -> np.ndarray:
+        """The bytes on each link, for each byte that the tree all-reduces."""
+        own = tuple(range(self.size))
+        return self.local + self.crossings(np.array(own + tree.down), np.array(tree.up + own))
+
+    def cost(self, price: np.ndarray) -> np.ndarray:
+        """Of a message between each pair, given a price for each link."""
+        return np.where(self.usable, np.append(price, 0.0)[self.hops].sum(axis=2), np.inf)
+
+    @cached_property
+    def length(self) -> np.ndarray:
+        """What an edge adds to a tree's depth, about 1: half for being a hop, and half for its latency."""
+        usual = self.latency[self.usable].mean()
+        return (1 + self.latency / usual) / 2 if usual else np.ones_like(self.latency)
+
+    # Equal overlays have equal plans, so a sweep over sizes plans once.
+
+    @cached_property
+    def _key(self) -> tuple[object, ...]:
+        arrays = self.hops, self.latency, self.usable, self.capacity, self.local
+        return (*self.names, self.symmetric, *(array.tobytes() for array in arrays))
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Overlay) and self._key == other._key
