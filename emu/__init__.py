@@ -20,8 +20,12 @@ if TYPE_CHECKING:
     from emu.algorithms.phases import all_gather, broadcast, fold, reduce, reduce_scatter
     from emu.algorithms.views import Blocks, View
     from emu.api import check, predict, run
+    from emu.calibration.calibrate import calibrate
     from emu.cluster import Cluster
     from emu.results import Result, Results
+    from emu.runtime.jobs.comm import Comm, Handle
+    from emu.runtime.jobs.host import world
+    from emu.runtime.jobs.report import Job
 
 # Loaded on first use, so that `import emu` costs nothing.
 _HOMES = {
@@ -29,8 +33,12 @@ _HOMES = {
     "emu.algorithms.phases": ("all_gather", "broadcast", "fold", "reduce", "reduce_scatter"),
     "emu.algorithms.views": ("Blocks", "View"),
     "emu.api": ("check", "predict", "run"),
+    "emu.calibration.calibrate": ("calibrate",),
     "emu.cluster": ("Cluster",),
     "emu.results": ("Result", "Results"),
+    "emu.runtime.jobs.comm": ("Comm", "Handle"),
+    "emu.runtime.jobs.host": ("world",),
+    "emu.runtime.jobs.report": ("Job",),
 }
 
 __all__ = [
@@ -38,9 +46,12 @@ __all__ = [
     "CapacityError",
     "CheckError",
     "Cluster",
+    "Comm",
     "DeadlockError",
     "EmuError",
     "Group",
+    "Handle",
+    "Job",
     "MismatchError",
     "RankFailedError",
     "RankTimeoutError",
@@ -51,12 +62,14 @@ __all__ = [
     "__version__",
     "all_gather",
     "broadcast",
+    "calibrate",
     "check",
     "fold",
     "predict",
     "reduce",
     "reduce_scatter",
     "run",
+    "world",
 ]
 
 

@@ -8,7 +8,8 @@ from typing import Any
 from emu.errors import CapacityError, ScenarioError
 from emu.results import Results
 from emu.scenario.model import Scenario, Source
-from emu.sweeps.driver import sweep
+from emu.sweeps.driver import Spread, sweep
+from emu.sweeps.points import Task
 
 
 def run(scenario: Source, overrides: Mapping[str, Any] | None = None) -> Results:
@@ -32,7 +33,7 @@ def check(scenario: Source, overrides: Mapping[str, Any] | None = None) -> Resul
 def _sweep(command: str, source: Source, overrides: Mapping[str, Any] | None) -> Results:
     scenario = Scenario.load(source, overrides)
     results = Results((), scenario.filled(), command)
-    sweep(scenario, command, results)
+    sweep(scenario, Task(command), results, Spread())
     refuse_if_all_bad(scenario, results)
     return results
 

@@ -68,3 +68,9 @@ class RankTimeoutError(RankFailedError):
     """A rank made no progress for the whole timeout."""
 
     kind = "timeout"
+
+
+class RankLeftError(RankFailedError, MismatchError):
+    """A rank ended without a call that the others made."""
+
+    kind = "rank_failed"

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 FORMAT = 1
-_IN_MEMORY = {"stored": False}
+IN_MEMORY = {"stored": False}
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Record:
     faults: list[dict[str, Any]] = field(default_factory=list)
     expectations: list[dict[str, Any]] = field(default_factory=list)
     # The timer's account of each call, kept only where a report asks for it.
-    timelines: list[Any] = field(default_factory=list, repr=False, compare=False, metadata=_IN_MEMORY)
+    timelines: list[Any] = field(default_factory=list, repr=False, compare=False, metadata=IN_MEMORY)
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -72,6 +72,8 @@ class Result(Record):
     times_s: list[float] | None = None
     predicted_s: float | None = None
     lower_bound_s: float | None = None
+    extrapolated: bool | None = None  # whether it lies outside what [calibration] covers
+    range_s: list[float] | None = None  # the least and the most to expect on the calibrated machine
     algbw_GBps: float | None = None
     busbw_GBps: float | None = None
     network_bytes: int | None = None
@@ -88,7 +90,7 @@ class Result(Record):
     host_s: float | None = None
     busiest_link: dict[str, Any] | None = None
     plan: dict[str, Any] | None = None
-    outputs: list[np.ndarray] | None = field(default=None, repr=False, compare=False, metadata=_IN_MEMORY)
+    outputs: list[np.ndarray] | None = field(default=None, repr=False, compare=False, metadata=IN_MEMORY)
 
     def set_times(self, times: list[float]) -> None:
         """The iterations' times, and the figures that follow from their median."""

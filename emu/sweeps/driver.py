@@ -2,28 +2,88 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
 
-from emu.results import Results
+from emu.results import Record, Results
 from emu.scenario.model import Scenario, blame
-from emu.sweeps.points import Worker
+from emu.sweeps.points import Prepared, Task, Worker
 
 Progress = Callable[[int, int, str], None]  # points done, points in all, what is under way
 
+_WORTH_SPREADING = 4.0  # seconds of work left, below which starting more processes would cost more
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Where points run, and where finished ones are kept."""
+
+    workers: int | None = None  # None: as many as there are cores, if the sweep turns out to be long
+    dask: str | None = None
+    resume: Path | None = None
+
 
 def sweep(
-    scenario: Scenario,
-    command: str,
-    results: Results,
-    *,
-    progress: Progress | None = None,
-    keep_timelines: bool = False,
-) -> None:
-    """Append each point's row to `results` as it is finished, so that an interrupted sweep keeps them."""
-    with Worker(command, keep_timelines) as worker:
+    scenario: Scenario, task: Task, results: Results, spread: Spread, progress: Progress | None = None
+) -> str:
+    """Fill in `results`, even if interrupted, and return a heading that describes the cluster."""
+    done: dict[int, Record] = {}
+    with Worker(task) as worker:
         with blame(scenario.name):
-            points = [worker.prepare(point) for point in scenario.points]
-        for done, prepared in enumerate(points):
+            points = dict(enumerate(map(worker.prepare, scenario.points)))
+        journal = None
+        if spread.resume:
+            from emu.sweeps.journal import Journal
+
+            journal = Journal(spread.resume, task, scenario.points)
+            done |= journal.finished()
+        pending = {number: prepared for number, prepared in points.items() if number not in done}
+
+        def announce(what: str) -> None:
             if progress:
-                progress(done, len(points), prepared.point.label)
-            results.append(worker.work(prepared))
+                progress(len(done), len(points), what)
+
+        try:
+            for number, record in _work(worker, pending, spread, announce):
+                done[number] = record
+                if journal:
+                    journal.add(number, record)
+        finally:
+            results.extend(done[number] for number in sorted(done))
+    clusters = {prepared.topology: None for prepared in points.values()}
+    return next(iter(clusters)).heading() if len(clusters) == 1 else ""
+
+
+def _work(
+    worker: Worker, pending: dict[int, Prepared], spread: Spread, announce: Callable[[str], None]
+) -> Iterator[tuple[int, Record]]:
+    # A measured time needs the whole host, so only the timer's points may run side by side.
+    shareable = {number for number, prepared in pending.items() if worker.may_share_host(prepared)}
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    workers, began, finished = spread.workers or cores, time.monotonic(), 0
+    while pending:
+        rest = {
+            number: pending[number].point.variant for number in pending if spread.dask or number in shareable
+        }
+        pace = (
+            (time.monotonic() - began) / finished if finished > 1 else 0.0
+        )  # the first also pays for imports
+        long = spread.workers is not None or pace * len(rest) > _WORTH_SPREADING
+        if spread.dask or (
+            workers > 1 and len(rest) > 1 and long and worker.fit_side_by_side(pending, workers)
+        ):
+            from emu.sweeps.parallel import spread_out
+
+            worker.release()
+            announce(f"spreading {len(rest)} points")
+            for number, record in spread_out(worker.task, rest, workers, spread.dask):
+                yield number, record
+                announce(pending.pop(number).point.label)
+            continue
+        number = next(iter(pending))
+        announce(pending[number].point.label)
+        yield number, worker.work(pending.pop(number))
+        finished += 1

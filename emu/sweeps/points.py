@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from emu.errors import EmuError
+from emu.errors import CapacityError, EmuError
 from emu.planning.predict import describe_plan, make_plan, new_result, predict
 from emu.results import Record, Result
 from emu.scenario.allreduce import Request
@@ -32,14 +34,52 @@ class Prepared:
         return Conditions(self.topology, self.point.faults, self.point.run.seed)
 
 
-class Worker(ExitStack):
-    """Works through points for one command. It keeps the ranks up while the points share a layout."""
+@dataclass(frozen=True)
+class Task:
+    """What to do at each point."""
 
-    def __init__(self, command: str, keep_timelines: bool = False) -> None:
+    command: str
+    keep_timelines: bool = False
+    script: tuple[str, ...] = ()  # for exec: its path and its arguments
+    echo: str | None = None  # the stream that gets its ranks' standard output
+
+
+class Worker(ExitStack):
+    """Works through points for one task. It keeps the ranks up while the points share a layout."""
+
+    def __init__(self, task: Task) -> None:
         super().__init__()
-        self.command, self.keep_timelines = command, keep_timelines
+        self.task, self.command = task, task.command
         self._topologies: dict[str, Topology] = {}
-        self._session: Session | None = None
+
+    @cached_property
+    def session(self) -> Session:
+        from emu.runtime.session import Session
+
+        return self.enter_context(Session())
+
+    def release(self) -> None:
+        """Stop the ranks, if any are up."""
+        if "session" in vars(self):
+            self.session.stop()
+
+    def may_share_host(self, prepared: Prepared) -> bool:
+        """Whether its figures would be the same beside other work."""
+        measured = self.command in ("run", "train") and prepared.point.run.clock == "wall"
+        return not (measured or self.command == "exec" or self.task.keep_timelines)
+
+    def fit_side_by_side(self, points: Mapping[int, Prepared], workers: int) -> bool:
+        if self.command != "run":
+            return True
+        from emu.runtime.capacity import check_tensors
+
+        try:
+            for prepared in points.values():
+                request = prepared.request  # with room for scratch buffers, which only a schedule can tell
+                check_tensors(prepared.topology.layout, 3 * workers * request.count, request.precision)
+        except CapacityError:
+            return False
+        return True
 
     def topology(self, settings: ClusterSettings) -> Topology:
         key = repr((settings, sorted(settings.model_fields_set)))
@@ -55,17 +95,35 @@ class Worker(ExitStack):
             from emu.runtime.capacity import check_tensors
 
             check_tensors(topology.layout, prepared.request.count, prepared.request.precision)
+        if self.command == "exec":
+            from emu.runtime.jobs.launch import check_script
+
+            check_script(self.task.script[0])
         return prepared
 
-    def work(self, prepared: Prepared) -> Result:
+    def work(self, prepared: Prepared) -> Record:
+        record = self._exec(prepared) if self.command == "exec" else self._allreduce(prepared)
+        conclude(record, prepared.point, ran=self.command not in ("predict", "check"))
+        return record
+
+    def _exec(self, prepared: Prepared) -> Record:
+        from emu.runtime.jobs.launch import Launch
+
+        point, task = prepared.point, self.task
+        launch = Launch(self.session, prepared.conditions(), point.run, point.allreduce, task.keep_timelines)
+        return launch.script(task.script[0], task.script[1:], task.echo)
+
+    def _allreduce(self, prepared: Prepared) -> Result:
         point, request, conditions = prepared.point, prepared.request, prepared.conditions()
         clock = {"run": point.run.clock, "predict": "virtual"}.get(self.command)
         result = new_result(prepared.topology, request, point.run.seed, clock)
         try:
             if self.command == "run":
-                self._run(result, prepared, conditions)
+                from emu.runtime.allreduce import measure
+
+                measure(self.session, result, request, conditions, point.run, keep=self.task.keep_timelines)
             elif self.command == "predict":
-                predict(result, request, conditions, point.run.iterations, self.keep_timelines)
+                predict(result, request, conditions, point.run.iterations, self.task.keep_timelines)
             else:
                 describe_plan(result, make_plan(request, conditions, proved=True), prepared.topology)
                 result.correct = True
@@ -75,18 +133,11 @@ class Worker(ExitStack):
                 result.correct = False
         if self.command != "check":
             result.faults = conditions.report()
-        conclude(result, point, ran=self.command == "run")
+        if "calibration" in point.others and result.time_s is not None:
+            from emu.calibration.trust import mark
+
+            mark(result, point, prepared.topology)
         return result
-
-    def _run(self, result: Result, prepared: Prepared, conditions: Conditions) -> None:
-        from emu.runtime.allreduce import measure
-        from emu.runtime.session import Session
-
-        if self._session is None:
-            self._session = self.enter_context(Session())
-        measure(
-            self._session, result, prepared.request, conditions, prepared.point.run, keep=self.keep_timelines
-        )
 
 
 def conclude(record: Record, point: Point, *, ran: bool) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from emu.errors import ScenarioError
 from emu.scenario.faults import Fault
+from emu.timing.slowdowns import Slowdown, speed_at
 from emu.timing.timer import Timer
 from emu.topology.model import Topology
 
@@ -67,6 +68,16 @@ class Conditions:
         other.calls, other.faults = list(self.calls), [copy(planted) for planted in self.faults]
         return other
 
+    def adopt(self, other: Conditions) -> None:
+        """Go on from where a copy has got to."""
+        self.now, self.calls, self.faults = other.now, other.calls, other.faults
+
+    def note_corruptions(self, timed: Conditions) -> None:
+        """Which message a `corrupt` fault hits is the timer's choice on both clocks."""
+        for mine, theirs in zip(self.faults, timed.faults, strict=True):
+            if mine.fault.kind == "corrupt":
+                mine.fired = theirs.fired
+
     @property
     def steady(self) -> bool:
         """Whether every call of one schedule takes the same time."""
@@ -90,6 +101,12 @@ class Conditions:
                 late += fault.by
                 planted.fired = time if planted.fired is None else planted.fired
         return time + late
+
+    def spend(self) -> None:
+        """New ranks are not hit by the faults that ended the last ones."""
+        for planted in self.faults:
+            if planted.fatal and planted.fired is not None:
+                planted.stop = planted.start
 
     def fire(self, time: float) -> list[Planted]:
         """Mark, and return, the faults of cores and links that have newly begun by `time`."""
@@ -138,25 +155,13 @@ class Conditions:
             ahead.enter(rank, self.now)
         return ahead.capacity(self.now)
 
-    def speed(self, rank: int, time: float) -> float:
-        speed = 1.0
-        for planted in self.faults:
-            if planted.on_cores and rank in planted.ranks and planted.start <= time < planted.stop:
-                speed *= planted.rate
-        return speed
+    def slowdowns(self, rank: int) -> list[Slowdown]:
+        return [(p.start, p.stop, p.rate) for p in self.faults if p.on_cores and rank in p.ranks]
 
-    def after_compute(self, rank: int, time: float, seconds: float) -> float:
-        """When a rank that starts `seconds` of work at `time` is done with it."""
-        edges = sorted(m for p in self.faults if p.on_cores and rank in p.ranks for m in (p.start, p.stop))
-        for edge in (*(edge for edge in edges if edge > time), inf):
-            speed = self.speed(rank, time)
-            if speed and (edge - time) * speed >= seconds:
-                return time + seconds / speed
-            if edge == inf:
-                break
-            seconds -= (edge - time) * speed
-            time = edge
-        return inf
+    def speeds(self, time: float) -> dict[int, float]:
+        """The speed of each core that a fault can touch."""
+        ranks = sorted({rank for planted in self.faults if planted.on_cores for rank in planted.ranks})
+        return {rank: speed_at(self.slowdowns(rank), time) for rank in ranks}
 
     def jitter(self, messages: int, call: int) -> np.ndarray | None:
         most = self.topology.settings.jitter
@@ -173,8 +178,8 @@ class Conditions:
         for link in np.flatnonzero(now != capacity).tolist():
             capacity[link] = now[link]
             timer.set_capacity(link, float(now[link]))
-        for rank in {rank for planted in self.faults if planted.on_cores for rank in planted.ranks}:
-            if (speed := self.speed(rank, timer.now)) != speeds[rank]:
+        for rank, speed in self.speeds(timer.now).items():
+            if speed != speeds[rank]:
                 speeds[rank] = speed
                 timer.set_speed(rank, speed)
 

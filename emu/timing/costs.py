@@ -59,6 +59,8 @@ def price(schedule: Schedule, topology: Topology, precision: Precision, payload:
     seconds[sends] += topology.message_overhead[node[sends]]
     signals = np.flatnonzero((role == GIVE) & (schedule.peer != schedule.rank))
     seconds[signals] += topology.sync_overhead[node[signals]]
+    if topology.settings.call_overhead:
+        seconds[kind == ops.LOAD] += topology.settings.call_overhead
     computes = np.flatnonzero(kind == ops.COMPUTE)
     seconds[computes] = schedule.count[computes] / ops.PICOSECONDS
 

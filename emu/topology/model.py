@@ -66,6 +66,23 @@ class Topology(ABC):
             self.graph,
         )
 
+    def heading(self) -> str:
+        sizes = self.layout.sizes
+        shape = f"{len(sizes)} node{'s' * (len(sizes) > 1)} × {sizes[0]} rank{'s' * (sizes[0] > 1)}"
+        if len(set(sizes)) > 1:
+            listed = ", ".join(map(str, sizes[:8])) + ", ..." * (len(sizes) > 8)
+            shape = f"{len(sizes)} nodes with [{listed}] ranks per node"
+        others = (
+            "message_overhead",
+            "sync_overhead",
+            "core_bandwidth",
+            "memory_bandwidth",
+            "cpu_speed",
+            "flops",
+        )
+        listed_keys = [f"{key} per node" for key in others if len(getattr(self.settings, key)) > 1]
+        return ", ".join([shape, self.describe(), *listed_keys])
+
     def cautions(self, load: np.ndarray, seconds: float) -> list[str]:
         """Doubts about a run that put these bytes on the links in this time."""
         return self.warnings

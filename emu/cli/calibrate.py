@@ -1,0 +1,101 @@
+"""`emu calibrate`."""
+
+from __future__ import annotations
+
+import json as json_format
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from time import monotonic
+from typing import Annotated, Any
+
+import typer
+
+from emu.errors import ScenarioError
+from emu.textfiles import check_writable
+
+
+def calibrate_command(
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE...",
+            help="Output of nccl-tests, osu_allreduce, osu_latency or osu_bw; or CSV files.",
+        ),
+    ],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The scenario to write.")],
+    algorithm: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Use the rows of this algorithm, as the file spells it."),
+    ] = None,
+    assume_algorithm: Annotated[
+        str | None, typer.Option(metavar="NAME", help="What ran, where the rows do not say.")
+    ] = None,
+    nodes: Annotated[
+        list[int] | None, typer.Option(metavar="N", help="For logs that lack it: once, or once for each.")
+    ] = None,
+    ranks_per_node: Annotated[list[int] | None, typer.Option(metavar="N", help="Likewise.")] = None,
+    buffer: Annotated[
+        str | None, typer.Option(metavar="host|gpu", help="Which latency and bandwidth rows to use.")
+    ] = None,
+    table: Annotated[
+        bool,
+        typer.Option(help="Allow a table of message times. Without it, fit latency and bandwidth alone."),
+    ] = True,
+    json: Annotated[
+        bool, typer.Option("--json", help="Print the scenario as JSON, and nothing else.")
+    ] = False,
+) -> None:
+    """Fit a scenario to the benchmark logs of a real cluster."""
+    from emu.calibration.calibrate import calibrate
+
+    if output.resolve() in [file.resolve() for file in files]:
+        raise ScenarioError(f"cannot write {output}: it is one of the files to read")
+    check_writable(output)
+    calibration = calibrate(
+        files,
+        algorithm=algorithm,
+        assume_algorithm=assume_algorithm,
+        nodes=nodes,
+        ranks_per_node=ranks_per_node,
+        buffer=buffer,
+        table=table,
+        progress=_now_and_then(),
+    )
+    calibration.write(output)
+    scenario = calibration.scenario
+    print(json_format.dumps(scenario, indent=2) if json else _summary(scenario), flush=True)
+    for note in scenario["calibration"]["notes"]:
+        print(f"{'warning' if note in calibration.warnings else 'note'}: {note}", file=sys.stderr)
+    larger = f"--set cluster.nodes={2 * scenario['cluster']['nodes']}"
+    print(f"Wrote {output}. Next: emu predict {shlex.quote(str(output))} {larger}", file=sys.stderr)
+
+
+def _summary(scenario: dict[str, Any]) -> str:
+    record, cluster = scenario["calibration"], dict(scenario["cluster"])
+    nodes, each = (", ".join(map(str, record[key])) for key in ("nodes", "ranks_per_node"))
+    lines = {"nodes": nodes, "ranks per node": each, "sizes": " to ".join(record["sizes"])}
+    if "residuals" in record:
+        lines["algorithm"] = record["algorithm"] + " (assumed)" * record["algorithm_assumed"]
+        lines["rows"] = f"{len(record['residuals'])} of {record['dtype']}"
+        lines["error"] = (
+            f"median {100 * record['median_error']:.1f} %, worst {100 * record['max_error']:.1f} %"
+        )
+    if "message_time" in cluster:
+        cluster["message_time"] = f"a table of {len(cluster['message_time'])} sizes"
+    for key in list(cluster)[2:]:
+        lines[key] = cluster[key] + " (held)" * (key in record["held"])
+    return "\n".join(f"{name:<18}{text}" for name, text in lines.items())
+
+
+def _now_and_then() -> Callable[[str], None]:
+    due = monotonic() + 3
+
+    def report(what: str) -> None:
+        nonlocal due
+        if monotonic() > due:
+            due = monotonic() + 3
+            print(f"timing {what}", file=sys.stderr, flush=True)
+
+    return report

@@ -1,0 +1,106 @@
+"""Where a command's results go: the terminal, and the files that were asked for."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+
+from emu.api import refuse_if_all_bad
+from emu.errors import ScenarioError
+from emu.reports.messages import messages
+from emu.results import Results
+from emu.scenario.model import Scenario
+from emu.sweeps.driver import Progress
+from emu.textfiles import check_writable, write_text
+
+
+@dataclass(frozen=True)
+class Outputs:
+    json: bool = False
+    csv: Path | None = None
+    html: Path | None = None
+    trace: Path | None = None
+
+    def check(self, *inputs: Path) -> None:
+        taken = [path.resolve() for path in inputs]
+        for path in filter(None, (self.csv, self.html, self.trace)):
+            if path.resolve() in taken:
+                raise ScenarioError(f"cannot write {path}: this command already uses that file")
+            taken.append(path.resolve())
+            check_writable(path)
+
+    @property
+    def need_timelines(self) -> bool:
+        return bool(self.html or self.trace)
+
+    def write(self, results: Results, heading: str = "") -> None:
+        stored = results.as_dict()
+        if self.json:
+            print(results.to_json(), flush=True)
+        elif results:
+            from emu.reports.table import print_table
+
+            print_table(stored, heading)
+        for line in messages(stored):
+            print(line, file=sys.stderr)
+        if self.csv:
+            from emu.reports.spreadsheet import as_csv
+
+            write_text(self.csv, as_csv(stored))
+
+
+def carry_out(
+    scenario: Scenario, command: str, outputs: Outputs, work: Callable[[Results, Progress], str]
+) -> None:
+    """Let `work` fill in the results and return a heading; write what there is; exit with their status."""
+    outputs.check(Path(scenario.name))
+    for note in scenario.notes():
+        print(f"note: {note}", file=sys.stderr)
+    results, heading = Results((), scenario.filled(), command), ""
+    try:
+        with _progress() as progress:
+            heading = work(results, progress)
+        refuse_if_all_bad(scenario, results)
+    except KeyboardInterrupt:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C must not lose the finished points
+        results.interrupted = True
+        print(f"interrupted after {len(results)} of {len(scenario.points)} points", file=sys.stderr)
+    outputs.write(results, heading)
+    raise typer.Exit(results.exit_status)
+
+
+@contextmanager
+def _progress() -> Iterator[Progress]:
+    """A live bar on a terminal. In a log, a line now and then."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsedColumn
+        from rich.progress import Progress as Bar
+
+        columns = (
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+        )
+        with Bar(*columns, console=Console(stderr=True), transient=True, refresh_per_second=2) as bar:
+            task = bar.add_task("")
+            yield lambda done, total, what: bar.update(task, completed=done, total=total, description=what)
+        return
+    from time import monotonic
+
+    due = monotonic() + 2
+
+    def log(done: int, total: int, what: str) -> None:
+        nonlocal due
+        if monotonic() > due:
+            due = monotonic() + 2
+            print(f"[{done + 1}/{total}] {what}", file=sys.stderr, flush=True)
+
+    yield log

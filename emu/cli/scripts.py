@@ -1,0 +1,44 @@
+"""`emu exec`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from emu.cli import options
+from emu.cli.output import Outputs
+from emu.cli.sweeps import sweep_and_exit
+from emu.sweeps.driver import Spread
+
+_TAKE_A_VALUE = ("--set", "--clock", "--csv", "--html", "--trace")
+
+
+def exec_command(
+    scenario: options.ScenarioFile,
+    script: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python script.")],
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[ARGS]...", help="For the script.")
+    ] = None,
+    settings: options.Settings = None,
+    clock: options.Clock = None,
+    json: options.Json = False,
+    csv: options.Csv = None,
+    html: options.Html = None,
+    trace: options.Trace = None,
+) -> None:
+    """Run a script once per rank, as torchrun would. Everything after SCRIPT is the script's."""
+    loaded = options.load(scenario, settings, clock)
+    sweep_and_exit(loaded, "exec", Outputs(json, csv, html, trace), Spread(1), script, *(arguments or ()))
+
+
+def prepare(words: list[str]) -> list[str]:
+    """End our options at the script's name, so that its own `--json` or `--help` reaches it."""
+    at, positional = 1, 0
+    while at < len(words) and words[at] != "--":
+        if words[at] in _TAKE_A_VALUE:
+            at += 1
+        elif not words[at].startswith("-") and (positional := positional + 1) == 2:
+            return [*words[:at], "--", *words[at:]]
+        at += 1
+    return words

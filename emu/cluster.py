@@ -1,0 +1,144 @@
+"""`emu.Cluster`: an emulated cluster that stays up across calls."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from emu.errors import EmuError, MismatchError, ScenarioError
+from emu.names import nearest, plain
+from emu.numerics.formats import format_name, name_of, numpy_dtype
+from emu.planning.predict import new_result
+from emu.results import Result
+from emu.runtime.allreduce import measure
+from emu.runtime.capacity import check_tensors
+from emu.runtime.jobs.launch import Launch
+from emu.runtime.jobs.report import Job
+from emu.runtime.session import Session
+from emu.scenario.allreduce import AllreduceSettings
+from emu.scenario.model import Scenario, Source
+from emu.scenario.sections import ALWAYS, section
+from emu.timing.conditions import Conditions
+from emu.topology.build import build
+
+
+class Cluster:
+    """Takes the keys of `[cluster]` and `[run]`, and `faults`. Keys of `[allreduce]` set its calls' defaults.
+
+    Use it in a `with` block, which owns every process. After a failure the next call starts new ranks.
+    """
+
+    def __init__(
+        self, nodes: int | None = None, *, faults: Sequence[Mapping[str, Any]] = (), **settings: Any
+    ) -> None:
+        tables: dict[str, Any] = {name: {} for name in ALWAYS}
+        for key, value in {"nodes": nodes, **settings}.items():
+            homes = [name for name in ALWAYS if plain(key) in section(name).model_fields]
+            if not homes:
+                keys = [field for name in ALWAYS for field in section(name).model_fields]
+                raise ScenarioError(f"Cluster has no argument {key}. {nearest(key, keys)}")
+            tables[homes[0]][key] = value
+        self._open(Scenario.load(tables | {"faults": faults}))
+
+    @classmethod
+    def from_scenario(cls, scenario: Source, overrides: Mapping[str, Any] | None = None) -> Self:
+        """The cluster of a scenario that has one point."""
+        cluster = cls.__new__(cls)
+        cluster._open(Scenario.load(scenario, overrides))
+        return cluster
+
+    def _open(self, scenario: Scenario) -> None:
+        if len(scenario.points) > 1:
+            raise ScenarioError(
+                f"{scenario.name}: a Cluster is one point, and this sweeps {len(scenario.points)}"
+            )
+        self._point = point = scenario.points[0]
+        self._conditions = Conditions(build(point.cluster), point.faults, point.run.seed)
+        self._session = Session()
+        self._finalizer = weakref.finalize(self, _stop, self._session, os.getpid())
+        self.nodes = self._conditions.topology.layout.nodes
+        self.ranks = self._conditions.topology.layout.ranks
+        self.last_job: Job | None = None  # the account of the latest `run` or `exec`, even a failed one
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._finalizer()
+
+    def allreduce(self, tensors: Sequence[Any] | None = None, *, key: str = "", **options: Any) -> Result:
+        """All-reduce one array per rank; or, without any, generated data. Takes the keys of `[allreduce]`.
+
+        Error feedback keeps its remainders for each shape, or for each `key` where tensors share a shape.
+        """
+        settings, run, topology = self._settings(options), self._point.run, self._conditions.topology
+        arrays = None
+        if tensors is not None:
+            arrays = self._arrays(tensors, options.get("dtype"))
+            given = {"dtype": name_of(arrays[0].dtype), "count": arrays[0].size, "size": None, "data": None}
+            if unused := {"size", "count", "data"} & options.keys():
+                raise ScenarioError(
+                    f"{min(unused)} is for generated data: leave it out when you pass tensors"
+                )
+            settings, key = self._settings(options | given), f"{key}{arrays[0].shape}"
+        request = settings.request(self.ranks)
+        check_tensors(topology.layout, request.count, request.precision)
+        result = new_result(topology, request, run.seed, run.clock)
+        measure(self._session, result, request, self._conditions, run, tensors=arrays, feedback_key=key)
+        result.faults = self._conditions.report()
+        result.status = "ok" if result.correct else "wrong"
+        return result
+
+    def run(self, function: Callable[..., Any], *args: Any, **options: Any) -> list[Any]:
+        """Call `function(comm, *args)` in every rank, and return the values. Takes the keys of `[allreduce]`."""
+        self.last_job = job = self._launch(options).function(function, args)
+        job.check()
+        return [rank.value for rank in job.ranks]
+
+    def exec(
+        self, script: str | os.PathLike[str], args: Sequence[Any] = (), *, check: bool = True, **options: Any
+    ) -> Job:
+        """Run a script once per rank, as torchrun would. With `check`, a failure raises."""
+        self.last_job = job = self._launch(options).script(script, args)
+        if check:
+            job.check()
+        return job
+
+    def _launch(self, options: Mapping[str, Any]) -> Launch:
+        return Launch(self._session, self._conditions, self._point.run, self._settings(options))
+
+    def _settings(self, options: Mapping[str, Any]) -> AllreduceSettings:
+        if not self._finalizer.alive:
+            raise EmuError("this Cluster is closed")
+        self._conditions.spend()
+        defaults = dict(self._point.variant.tables["allreduce"])
+        if {"size", "count"} & options.keys():
+            defaults = {key: value for key, value in defaults.items() if key not in ("size", "count")}
+        return AllreduceSettings.read({**defaults, **options}, "allreduce")
+
+    def _arrays(self, tensors: Sequence[Any], dtype: Any) -> list[np.ndarray]:
+        arrays = [np.asarray(tensor) for tensor in tensors]
+        if len(arrays) != self.ranks:
+            raise ScenarioError(f"allreduce takes one tensor per rank: {self.ranks}, not {len(arrays)}")
+        for rank, array in enumerate(arrays):
+            if (array.shape, array.dtype) != (arrays[0].shape, arrays[0].dtype):
+                shown = [f"{a.size:,} elements of {a.dtype} in shape {a.shape}" for a in (arrays[0], array)]
+                raise MismatchError(
+                    f"the tensors differ: rank 0 has {shown[0]}, rank {rank} has {shown[1]}", rank
+                )
+        if dtype is None or format_name(dtype) == name_of(arrays[0].dtype):
+            return arrays
+        with np.errstate(all="ignore"):
+            return [array.astype(numpy_dtype(format_name(dtype))) for array in arrays]
+
+
+def _stop(session: Session, owner: int) -> None:
+    if os.getpid() == owner:  # a fork of the owner must not end its ranks
+        session.stop()

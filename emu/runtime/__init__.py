@@ -1,0 +1,1 @@
+"""Real processes on real tensors."""

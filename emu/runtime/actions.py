@@ -1,0 +1,118 @@
+"""What a rank's steps do to memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from emu.numerics.arithmetic import Arithmetic
+from emu.numerics.precision import Precision
+from emu.runtime import steps
+from emu.runtime.steps import Part, Step
+
+
+class Actions:
+    """One rank's work on one call's region."""
+
+    def __init__(self, part: Part, precision: Precision, region: np.ndarray, order: dict[str, Any]) -> None:
+        self._part, self._region, self._precision = part, region, precision
+        self._width = precision.work_bytes
+        self._arithmetic = Arithmetic(precision, part.ranks, order["seed"], order["number"])
+        self._remainders: dict[tuple[int, int], Any] = {}
+        self._new_remainders: dict[tuple[int, int], Any] = {}
+        if precision.wire.error_feedback:
+            # Timing iterations repeat a generation, and so all start from the same remainders.
+            key, generation = order["feedback"]
+            part.residuals.pop((key, generation - 1), None)
+            self._remainders = part.residuals.get((key, generation), {})
+            part.residuals[key, generation + 1] = self._new_remainders
+
+    def do(self, at: int, step: Step, message: np.ndarray | None, flipped: int) -> np.ndarray | None:
+        """Carry out a step, and return its payload if it sends one between nodes."""
+        action, region = step.action, self._region
+        target = region[step.target : step.target + step.size]
+        if action in (steps.LEND, steps.SNAPSHOT):
+            return target
+        if action == steps.ENCODE:
+            return self._arithmetic.encode(target)
+        if action == steps.FORWARD:
+            return np.concatenate([region[kept : kept + size] for *_, size, kept in self._part.blocks[at]])
+        if action in (steps.COPY, steps.COMBINE, steps.ADD_STATISTICS):
+            source = region[step.source : step.source + step.size] if message is None else message
+            self._take_in(at, step, target, self._flip(source, message is not None) if flipped else source)
+        else:
+            self._convert(at, action, target)
+        if self._part.settles.get(at):
+            self._settle(at, target)
+        return None
+
+    def _take_in(self, at: int, step: Step, target: np.ndarray, source: np.ndarray) -> None:
+        statistics = self._part.statistics
+        exact = statistics.start <= step.target < statistics.stop
+        if step.source == steps.FROM_MESSAGE and self._precision.recodes and not exact:
+            decoded = target if step.action == steps.COPY else np.empty_like(target)
+            self._decode(at, source, decoded)
+            source = decoded
+        if step.action == steps.COMBINE:
+            width = self._width
+            for offset, length, value, index, swapped, complete in self._part.pieces[at]:
+                part = slice(offset * width, (offset + length) * width)
+                mine, theirs = target[part], source[part]
+                left, right = (theirs, mine) if swapped else (mine, theirs)
+                self._arithmetic.combine(left, right, mine, value, index, bool(complete))
+        elif step.action == steps.ADD_STATISTICS:
+            with np.errstate(all="ignore"):
+                target.view(np.float64)[:] += source.view(np.float64)
+        elif source is not target:
+            target[:] = source
+
+    def _convert(self, at: int, action: int, work: np.ndarray) -> None:
+        part, arithmetic, precision = self._part, self._arithmetic, self._precision
+        tensor = self._region[part.tensor]
+        if action == steps.MEASURE:
+            work.view(np.float64)[:] = arithmetic.statistics(tensor)
+        elif action == steps.LOAD and precision.converts:
+            if precision.needs_statistics:
+                arithmetic.use_statistics(self._region[part.statistics].view(np.float64).copy())
+            arithmetic.load(tensor, work, part.rank)
+        elif action == steps.STORE:
+            width, item = self._width, precision.item_bytes
+            for offset, length, value, index, *_ in part.pieces[at]:
+                stop = offset + length
+                arithmetic.store(
+                    work[offset * width : stop * width], tensor[offset * item : stop * item], value, index
+                )
+
+    def _settle(self, at: int, target: np.ndarray) -> None:
+        for offset, length, value, index, kept in self._part.settles[at]:
+            work = target[offset * self._width : (offset + length) * self._width]
+            encoded, remainder = self._arithmetic.settle(
+                work, value, index, self._remainders.get((at, offset))
+            )
+            if remainder is not None:
+                self._new_remainders[at, offset] = remainder
+            if encoded is not None and kept >= 0:
+                self._region[kept : kept + len(encoded)] = encoded
+
+    def _decode(self, at: int, message: np.ndarray, work: np.ndarray) -> None:
+        if not self._precision.blockwise:
+            self._arithmetic.decode(message, work)
+            return
+        position = 0
+        for offset, length, size, kept in self._part.blocks[at]:
+            encoded = message[position : position + size]
+            position += size
+            self._arithmetic.decode(encoded, work[offset * self._width : (offset + length) * self._width])
+            if kept >= 0:
+                self._region[kept : kept + size] = encoded
+
+    def _flip(self, message: np.ndarray, on_wire: bool) -> np.ndarray:
+        """Flip a high bit of the first value, which later roundings will not hide."""
+        precision = self._precision
+        width = precision.work_bytes // (1 + precision.compensated)
+        if on_wire:
+            width = 4 if precision.blockwise else precision.wire_bytes(1)
+        message = message.copy()
+        message[min(width, len(message)) - 1] ^= 0x40
+        return message

@@ -1,0 +1,1 @@
+"""Users' code in the ranks: functions and scripts that make their own calls."""

@@ -1,0 +1,211 @@
+"""Starts a function or a script in every rank, and draws up its account."""
+
+from __future__ import annotations
+
+import os
+import sys
+import sysconfig
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from math import inf
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import cloudpickle
+
+from emu.algorithms.library import Algorithm
+from emu.errors import EmuError, ScenarioError
+from emu.numerics.precision import Precision
+from emu.planning.predict import new_result
+from emu.runtime.allreduce import host_bound_warning, measure
+from emu.runtime.crew import Crew
+from emu.runtime.jobs.coordinator import Coordinator
+from emu.runtime.jobs.dispatch import Dispatch
+from emu.runtime.jobs.logs import Logs
+from emu.runtime.jobs.report import Job, RankReport
+from emu.runtime.session import Session
+from emu.runtime.wall import TOLERANCE
+from emu.scenario.allreduce import AllreduceSettings, Request
+from emu.scenario.run import RunSettings
+from emu.timing.conditions import Conditions
+
+_PROBE_ELEMENTS, _HEADROOM = 65536, 5
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A failure is not raised: it is in the job. With `keep`, the job holds on to its timelines."""
+
+    session: Session
+    conditions: Conditions
+    run: RunSettings
+    settings: AllreduceSettings
+    keep: bool = False
+
+    def function(
+        self, function: Callable[..., Any], arguments: Sequence[Any] = (), preload: Any = None
+    ) -> Job:
+        """Run `function(comm, *arguments)`. `preload` lists [module, function, arguments...] for the launcher."""
+        pickled = _pickle(function, arguments)
+        return self._job(
+            getattr(function, "__name__", "function"), lambda rank: {"function": pickled}, preload
+        )
+
+    def script(
+        self, script: str | os.PathLike[str], arguments: Sequence[Any], echo: str | None = None
+    ) -> Job:
+        """In new processes, which end with it."""
+        path = check_script(script)
+        if isinstance(arguments, str):
+            raise ScenarioError(f"a script's arguments are a list, as {arguments.split()}")
+        layout = self.conditions.topology.layout
+
+        def work(rank: int) -> dict[str, Any]:
+            environment = _environment(rank, int(layout.node_of[rank]), layout.first)
+            return {"script": str(path), "arguments": list(map(str, arguments)), "environment": environment}
+
+        self.session.stop()
+        try:
+            return self._job(path.name, work, None, scripted=True, echo=echo)
+        finally:
+            self.session.stop()
+
+    def _job(
+        self,
+        label: str,
+        work: Callable[[int], dict[str, Any]],
+        preload: Any,
+        scripted: bool = False,
+        echo: Any = None,
+    ) -> Job:
+        topology, run = self.conditions.topology, self.run
+        layout = topology.layout
+        job = Job(label=label, nodes=layout.nodes, seed=run.seed, clock=run.clock)
+        job.ranks = [RankReport(rank, node) for rank, node in enumerate(layout.node_of.tolist())]
+        job.algorithm = self.settings.algorithm.name
+        job.wire = None if self.settings.wire is None else self.settings.precision().wire.name
+        try:
+            with self.session.ranks(layout, preload) as crew:
+                crew.await_ready()
+                job.dilation = self._dilation() if run.clock == "wall" else None
+                self._serve(crew, job, work, Logs(crew.folder, layout.ranks, echo) if scripted else None)
+        except EmuError as error:
+            self.session.stop()
+            job.exception, job.error, job.status = error, error.as_dict(), "failed"
+        job.faults = self.conditions.report()
+        return job
+
+    def _serve(self, crew: Crew, job: Job, work: Callable[[int], dict[str, Any]], logs: Logs | None) -> None:
+        dispatch = Dispatch(self.session, crew, self.conditions, self.settings)
+        coordinator = Coordinator(crew, dispatch, self.conditions, self.run, job, self.keep)
+        coordinator.scripted = logs is not None
+        common = {"sizes": crew.layout.sizes, "gated": coordinator.gated}
+        common |= {"folder": str(Path.cwd()), "path": list(map(str, sys.path))}
+        for report in job.ranks:
+            cost = (
+                1 / float(self.conditions.topology.cpu_speed[report.node])
+                if self.run.compute == "measured"
+                else 0.0
+            )
+            own = {"cpu_cost": cost, "logs": logs and list(map(str, logs.paths[report.rank]))}
+            crew.send(report.rank, "job", common | own | work(report.rank))
+        try:
+            coordinator.run(logs.show if logs else lambda: None)
+            self._account(job, coordinator)
+        finally:
+            job.warnings += dispatch.warnings
+            if logs:
+                with suppress(OSError):
+                    logs.collect(job.ranks)
+            for rank, value in coordinator.values.items():
+                job.ranks[rank].value = value and cloudpickle.loads(value)  # from our own ranks
+
+    def _account(self, job: Job, coordinator: Coordinator) -> None:
+        ledger, origin = coordinator.ledger, coordinator.origin
+        if origin == inf:
+            job.warnings.append("no rank joined the cluster, so nothing was timed")
+            return
+        for report, account in zip(job.ranks, ledger.accounts, strict=True):
+            report.time_s, report.compute_s = account.clock - ledger.start, account.compute
+            report.communication_s, report.waiting_s = account.communication, account.waiting
+            if job.dilation:  # whatever the measurement has beyond the timer's account goes to communication
+                report.time_s = (coordinator.ends[report.rank][0] - origin) / job.dilation
+                report.communication_s = max(report.time_s - account.compute - account.waiting, 0.0)
+        job.time_s = max(report.time_s or 0.0 for report in job.ranks)
+        if ledger.complete:
+            job.predicted_s = max(account.clock for account in ledger.accounts) - ledger.start
+        for part in ("compute_s", "communication_s", "waiting_s"):
+            setattr(job, part, fmean(getattr(report, part) for report in job.ranks))
+        end = max(now for now, _ in coordinator.ends.values())
+        job.host_s, job.timelines, job.spans = end - origin, ledger.timelines, ledger.spans
+        if job.dilation:
+            late = (end - max(now - late for now, late in coordinator.ends.values())) / job.host_s
+            job.host_bound = late > TOLERANCE
+            if job.host_bound:
+                job.warnings.append(host_bound_warning(late, job.dilation, self.run.dilation == "auto"))
+            elif job.predicted_s and abs(job.time_s / job.predicted_s - 1) > 0.1:
+                job.warnings.append(
+                    f"the measured time is {job.time_s / job.predicted_s - 1:+.0%} from the predicted"
+                )
+        self.conditions.now = ledger.start + job.time_s
+
+    def _dilation(self) -> float:
+        """Users' code never runs twice, so `auto` goes by a small all-reduce beforehand."""
+        if self.run.dilation != "auto":
+            return self.run.dilation
+        topology = self.conditions.topology
+        request = Request(Algorithm.of("ring"), Precision(), _PROBE_ELEMENTS, "uniform")
+        probe = new_result(topology, request, 0, "virtual")
+        run = self.run.model_copy(
+            update={"clock": "virtual", "iterations": 3, "timeout": max(self.run.timeout, 30)}
+        )
+        measure(self.session, probe, request, Conditions(topology, (), 0), run)
+        moving = _HEADROOM * (probe.host_s or 0) / probe.time_s if probe.time_s else 1.0
+        computing = 2 * float(topology.cpu_speed.max()) * topology.layout.ranks / (os.cpu_count() or 1)
+        return float(round(max(1, moving, computing if self.run.compute == "measured" else 1)))
+
+
+def check_script(script: str | os.PathLike[str]) -> Path:
+    path = Path(script)
+    if not path.is_file() or not os.access(path, os.R_OK):
+        raise ScenarioError(f"cannot read the script {path}: there is no such readable file")
+    return path
+
+
+def _environment(rank: int, node: int, first: Sequence[int]) -> dict[str, str]:
+    """What torchrun sets. Nothing listens at the master's address."""
+    ranks, nodes = first[-1], len(first) - 1
+    values = {
+        **{"RANK": rank, "ROLE_RANK": rank, "LOCAL_RANK": rank - first[node], "GROUP_RANK": node},
+        **{"WORLD_SIZE": ranks, "ROLE_WORLD_SIZE": ranks, "GROUP_WORLD_SIZE": nodes, "NODE_RANK": node},
+        **{"LOCAL_WORLD_SIZE": first[node + 1] - first[node], "ROLE_NAME": "default"},
+        **{"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29500, "TORCHELASTIC_RUN_ID": "none"},
+        **{"TORCHELASTIC_RESTART_COUNT": 0, "TORCHELASTIC_MAX_RESTARTS": 0},
+    }
+    return {name: str(value) for name, value in values.items()}
+
+
+def _pickle(function: Callable[..., Any], arguments: Sequence[Any]) -> bytes:
+    """By value where it is the user's own: a rank may be unable to import a test module or a notebook."""
+    if not callable(function):
+        raise ScenarioError(f"run takes a function of `comm`, not {function!r}")
+    module = sys.modules.get(getattr(getattr(function, "func", function), "__module__", "") or "")
+    file = getattr(module, "__file__", None) or ""
+    installed = file.startswith((sysconfig.get_path("purelib"), sysconfig.get_path("stdlib")))
+    if module and not installed and module.__name__.partition(".")[0] != "emu":
+        known = module.__name__ in cloudpickle.list_registry_pickle_by_value()
+        cloudpickle.register_pickle_by_value(module)
+        try:
+            with suppress(Exception):  # such as a global that cannot travel: a rank then imports the module
+                return cloudpickle.dumps((function, tuple(arguments)))
+        finally:
+            if not known:
+                cloudpickle.unregister_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps((function, tuple(arguments)))
+    except Exception as error:
+        raise ScenarioError(
+            f"the function, or something that it uses, cannot be sent to the ranks: {error}"
+        ) from None

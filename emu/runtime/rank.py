@@ -1,0 +1,41 @@
+"""A rank's process: a progress loop in one thread, and users' code, if any, in the main one."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import threading
+import traceback
+from queue import SimpleQueue
+from typing import Any, NoReturn
+
+from emu.runtime.jobs.agent import Agent
+from emu.runtime.jobs.host import run_job
+from emu.runtime.progress import Progress
+from emu.transports.channel import Channel
+from emu.transports.clock import Clock
+from emu.transports.signals import Signals
+from emu.transports.sockets import Endpoint
+
+
+def serve(rank: int, ranks: int, folder: str, signals: Signals) -> NoReturn:
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(f"{folder}/control")
+    channel = Channel(connection)
+    jobs: SimpleQueue[tuple[Agent, dict[str, Any]]] = SimpleQueue()
+    loop = Progress(rank, channel, signals, Endpoint(folder, rank, ranks), Clock(folder))
+    loop.handlers["job"] = lambda job: jobs.put((Agent(loop, job), job))
+    threading.Thread(target=_keep_going, args=(loop,), name="emu-progress", daemon=True).start()
+    channel.send("ready", rank, os.getpid())
+    while True:
+        run_job(*jobs.get())
+
+
+def _keep_going(loop: Progress) -> None:
+    try:
+        loop.run()
+    except BaseException:
+        loop.channel.send("crashed", traceback.format_exc())
+        os._exit(1)
+    os.killpg(0, signal.SIGKILL)  # the parent has gone: end this node, with whatever users' code started

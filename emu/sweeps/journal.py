@@ -1,0 +1,82 @@
+"""The file behind `--resume`: a line of JSON for each finished point."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from emu.errors import ScenarioError
+from emu.results import Record, to_json
+from emu.scenario.model import Point
+from emu.sweeps.points import Task
+from emu.textfiles import check_writable, read_text, write_text
+from emu.version import VERSION
+
+_HEADER = json.dumps({"emu_journal": 1})
+_MAX_BYTES = 2**30
+_ROWS = {"Result": "emu.results", "Training": "emu.training.result"}
+
+
+class Journal:
+    """A point counts as finished only if its settings, its files and smp-emu's version are the same."""
+
+    def __init__(self, path: Path, task: Task, points: list[Point]) -> None:
+        self._path = path
+        self._keys = [_fingerprint(task, point) for point in points]
+        check_writable(path)
+        lines = (
+            read_text(path, _MAX_BYTES).split("\n")
+            if path.exists() and path.stat().st_size
+            else [_HEADER, ""]
+        )
+        if lines[0] != _HEADER:
+            raise ScenarioError(f"--resume: {path} is not a file that --resume wrote. Name a new one.")
+        self._lines = lines[1:-1]  # what follows the last line's end was cut off
+        write_text(path, "\n".join([_HEADER, *self._lines, ""]))
+
+    def finished(self) -> dict[int, Record]:
+        rows = {}
+        for number, line in enumerate(self._lines, 2):
+            try:
+                entry = json.loads(line)
+                kind = getattr(import_module(_ROWS[entry["kind"]]), entry["kind"])
+                rows[entry["key"]] = kind(
+                    **{f.name: entry["row"][f.name] for f in fields(kind) if f.name in entry["row"]}
+                )
+            except (ValueError, KeyError, TypeError):
+                raise ScenarioError(
+                    f"--resume: line {number} of {self._path} is damaged. Delete it."
+                ) from None
+        return {number: rows[key] for number, key in enumerate(self._keys) if key in rows}
+
+    def add(self, number: int, record: Record) -> None:
+        if record.status == "failed":  # worth another try
+            return
+        entry = {"key": self._keys[number], "kind": type(record).__name__, "row": record.as_dict()}
+        try:
+            with self._path.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(entry) + "\n")
+        except OSError as error:
+            raise ScenarioError(f"cannot write {self._path}: {error.strerror}") from None
+
+
+def _fingerprint(task: Task, point: Point) -> str:
+    variant = to_json(vars(point.variant))
+    files = [(name, (facts := Path(name).stat()).st_size, facts.st_mtime_ns) for name in _files(variant)]
+    return hashlib.sha256(
+        json.dumps([VERSION, task.command, variant, files], sort_keys=True).encode()
+    ).hexdigest()
+
+
+def _files(value: Any) -> Iterator[str]:
+    if isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _files(item)
+    elif isinstance(value, str) and value.startswith("/"):
+        yield from (name for name in {value, value.rpartition(":")[0]} if os.path.isfile(name))  # noqa: PTH113

@@ -1,0 +1,127 @@
+"""A node's shared memory: segments, and an arena that hands out regions of them."""
+
+from __future__ import annotations
+
+import errno
+import mmap
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from multiprocessing import shared_memory
+from types import SimpleNamespace
+
+import numpy as np
+
+from emu.errors import CapacityError
+
+ALIGNMENT = 64
+_SMALLEST_SEGMENT = 256 * 1024
+_UNTRACKED = SimpleNamespace(register=lambda *_: None, unregister=lambda *_: None)
+_swapping = threading.Lock()
+
+
+@contextmanager
+def _untracked() -> Iterator[dict[str, bool]]:
+    """Keep Python's resource tracker out: it is one more process, and it unlinks what others still use."""
+    if sys.version_info >= (3, 13):
+        yield {"track": False}
+        return
+    with _swapping:
+        module = vars(shared_memory)
+        tracker, module["resource_tracker"] = module["resource_tracker"], _UNTRACKED
+        try:
+            yield {}
+        finally:
+            module["resource_tracker"] = tracker
+
+
+def open_segment(name: str, size: int, create: bool = False) -> np.ndarray:
+    """The segment's bytes. They stay mapped for as long as any view of them lives."""
+    with _untracked() as options:
+        segment = shared_memory.SharedMemory(name, create, size, **options)
+    try:
+        descriptor, flags = segment._fd, mmap.MAP_SHARED  # type: ignore[attr-defined]
+        if create and hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(descriptor, 0, size)  # else a full /dev/shm is a SIGBUS at the first write
+            flags |= getattr(mmap, "MAP_POPULATE", 0)
+        # A mapping of our own: SharedMemory would close its mapping under any view that is left.
+        return np.frombuffer(mmap.mmap(descriptor, size, flags), np.uint8)
+    finally:
+        segment.close()
+
+
+def unlink(name: str) -> None:
+    # SharedMemory.unlink needs an attached object, which a segment of size 0 cannot give.
+    with suppress(FileNotFoundError):
+        vars(shared_memory)["_posixshmem"].shm_unlink(f"/{name}")
+
+
+def free_space() -> int | None:
+    """What is left for segments, where the system has a limit of its own for them."""
+    try:
+        facts = os.statvfs("/dev/shm")
+    except OSError:
+        return None
+    return facts.f_bavail * facts.f_frsize if facts.f_blocks else None
+
+
+@dataclass(eq=False)
+class Segment:
+    name: str
+    data: np.ndarray
+    taken: dict[int, int] = field(default_factory=dict)  # offset -> size
+
+
+@dataclass(frozen=True)
+class Region:
+    segment: Segment
+    offset: int
+    size: int
+
+    @property
+    def data(self) -> np.ndarray:
+        return self.segment.data[self.offset : self.offset + self.size]
+
+    def free(self) -> None:
+        del self.segment.taken[self.offset]
+
+
+class Arena:
+    """Grows by whole segments, and gives up idle ones that have proved too small."""
+
+    def __init__(self, create: Callable[[int], Segment], discard: Callable[[Segment], None]) -> None:
+        self.segments: list[Segment] = []
+        self._create, self._discard = create, discard
+
+    def take(self, size: int) -> Region:
+        size = max(aligned(size), ALIGNMENT)
+        for segment in self.segments:
+            offset = 0
+            for start in sorted(segment.taken):
+                if start - offset >= size:
+                    break
+                offset = start + segment.taken[start]
+            if offset + size <= len(segment.data):
+                segment.taken[offset] = size
+                return Region(segment, offset, size)
+        for segment in [segment for segment in self.segments if not segment.taken]:
+            self.segments.remove(segment)
+            self._discard(segment)
+        busy = sum(len(segment.data) for segment in self.segments)
+        try:
+            self.segments.append(self._create(max(size, _SMALLEST_SEGMENT, min(busy, 16 * size))))
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.ENOMEM):
+                raise
+            raise CapacityError(
+                f"shared memory is full: a node needs {size:,} more bytes. Use smaller tensors, "
+                "`emu predict`, or a larger /dev/shm (in Docker, --shm-size)."
+            ) from None
+        return self.take(size)
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
