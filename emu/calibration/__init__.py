@@ -1,0 +1,1 @@
+"""Fits a cluster to benchmark logs, and says how far its predictions can be trusted."""

@@ -1,0 +1,190 @@
+"""Fits a cluster to all-reduce times, for one algorithm."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import floor, log, log10, sqrt
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from emu.calibration.model import BANDWIDTH, CORE_BANDWIDTH, KNOTS, LATENCY, MESSAGE_OVERHEAD, Link, Model
+from emu.calibration.paths import CORE_BYTES
+from emu.calibration.selection import Row, Selection
+from emu.calibration.trials import Trials
+
+NOISE = 0.04  # a fit this close needs no table: one would follow the scatter of the measurements
+_OUTLIER = 0.1  # an error counts by its square up to here, and by its size beyond
+_ROUNDS = 6
+# What a unit of each costs, beside an error of one in the log of a row's time.
+_EXCESS, _SLOPE, _BEND = 0.02, 0.1, 0.15  # of the table over latency plus size over bandwidth
+_FALL = 1.0  # of a larger message that is faster than a smaller one
+_RATE = 0.05  # of a bandwidth far from the best that a row shows
+_CALL, _SYNC, _STAY = 0.01, 0.1, 1e-4
+_SYNC_SHARE = 1 / 3  # a step inside a node, as a share of one between nodes, unless the rows say otherwise
+# The default core_bandwidth is held unless copies would take more than the first share of some row's time.
+# It is then raised until they take the second.
+_CORE_SHARES = 0.9, 0.25
+_BOUNDS = {
+    "start_up": (4e-9, 1e3),
+    "latency": (1e-9, 1e3),
+    "bandwidth": (1.0, 1e14),
+    "core_bandwidth": (1e5, 1e14),
+    "sync_overhead": (1e-9, 1e3),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    algorithm: str
+    model: Model
+    free: tuple[str, ...]  # what the rows settled
+    rows: list[Row]
+    predicted: np.ndarray  # by the ordinary timer
+
+    @property
+    def errors(self) -> np.ndarray:
+        return self.predicted / [row.seconds for row in self.rows] - 1
+
+    @property
+    def misfit(self) -> float:
+        """The typical error in the log of the time, with outliers counted less."""
+        return float(np.sqrt(np.mean(_softened(np.log1p(self.errors)) ** 2)))
+
+    @property
+    def is_close(self) -> bool:
+        """Whether only noise is left. One row in twenty may be a stray, but none of the largest size."""
+        errors, largest = np.abs(np.log1p(self.errors)), max(row.size for row in self.rows)
+        strays = [at for at in np.argsort(-errors)[: len(errors) // 20] if self.rows[at].size < largest]
+        return bool(np.sqrt(np.mean(np.delete(errors, strays) ** 2)) <= NOISE)
+
+
+def fit(selection: Selection, algorithm: str, table: bool, progress: Callable[[str], None]) -> Fit:
+    """Latency and bandwidth first; then, if those leave more than noise, the table and the overheads."""
+    rows, link = selection.rows, selection.link
+    across, alone = any(row.nodes > 1 for row in rows), any(row.nodes == 1 for row in rows)
+    shared = any(row.ranks_per_node > 1 for row in rows)
+    free = ("start_up", "bandwidth") * (across and link is None)
+    free += ("latency",) * (across and link is not None and not selection.latency_measured)
+    if alone or link:  # only then can the rows tell the node from the link
+        free += ("core_bandwidth",) + ("sync_overhead",) * shared
+    model = Model(link or (_first_guess(rows) if across else Link(BANDWIDTH, LATENCY, MESSAGE_OVERHEAD)))
+    trials = Trials(selection, algorithm, model, progress)
+
+    share = _core_share(trials) if "core_bandwidth" not in free else 0.0
+    hopeless = 3 * NOISE if table else np.inf
+    plain = _Search(trials, free).run(model, hopeless) if share < 1 + NOISE else None
+    if plain is None or (share > _CORE_SHARES[0] and not plain.is_close):
+        model = replace(model, core_bandwidth=_round_up(CORE_BANDWIDTH * share / _CORE_SHARES[1]))
+        plain = _Search(trials, free).run(model, hopeless)
+    if not table or plain.is_close:
+        return plain
+
+    layouts = {row[:2] for row in rows}
+    free += ("sync_overhead",) * (shared and "sync_overhead" not in free)
+    free += ("call_overhead",) * (len(layouts) > 1 or link is not None)
+    free += ("message_time",) * across
+    rich = _Search(trials, free).run(plain.model, np.inf)
+    return rich if rich.misfit < plain.misfit else plain
+
+
+class _Search:
+    """Least squares on the critical paths, in turns with the timer, until the two agree."""
+
+    def __init__(self, trials: Trials, free: tuple[str, ...]) -> None:
+        self.trials, self.free = trials, free
+        self.logs = [name for name in free if name in _BOUNDS]
+        self.has_call = "call_overhead" in free
+        largest = max(row.size for row in trials.rows)
+        self.knots = max(2, int(np.searchsorted(KNOTS, largest)) + 1) if "message_time" in free else 0
+        # Predictions are wanted for more nodes, so the largest runs count most.
+        nodes = np.array([row.nodes for row in trials.rows])
+        self.weights = (nodes / nodes.max()) ** 0.25
+        # More rows at the same sizes repeat the model's own faults, and should not bend the table more.
+        self.stiffness = sqrt(max(1.0, float(np.sum(self.weights**2)) / 10))
+        self.rate = _first_guess(trials.rows).bandwidth if self.knots else 0.0
+
+    def run(self, model: Model, hopeless: float) -> Fit:
+        """Stop early at a misfit above `hopeless`: a richer fit will follow."""
+        fits: list[Fit] = []
+        self.first, x = model, self._pack(model)
+        self.start = x
+        for _ in range(_ROUNDS):
+            self.paths, self.firsts = self.trials.paths()
+            x = least_squares(self._residuals, x, bounds=self._bounds(), max_nfev=60, ftol=1e-5).x
+            model = self._unpack(x)
+            timed = self.trials.time(model)
+            fits.append(Fit(self.trials.algorithm.name, model, self.free, self.trials.rows, timed))
+            agreed = np.abs(np.log(self._times(model) / timed)).max() < 0.01
+            stalled = len(fits) > 2 and fits[-1].misfit > 0.98 * min(fit.misfit for fit in fits[:-1])
+            if agreed or stalled or (len(fits) > 1 and fits[-1].misfit > hopeless):
+                break
+        return min(fits, key=lambda fit: fit.misfit)
+
+    def _times(self, model: Model) -> np.ndarray:
+        return np.maximum.reduceat(self.paths @ model.prices(), self.firsts)
+
+    def _residuals(self, x: np.ndarray) -> np.ndarray:
+        model = self._unpack(x)
+        errors = _softened(np.log(self._times(model) / self.trials.measured)) * self.weights
+        priors = [_STAY * (x - self.start)]
+        if self.knots:
+            excess, rises = x[-self.knots :], np.diff(np.log(list(model.link.table.values())))
+            shape = _EXCESS * excess, _SLOPE * np.diff(excess), _BEND * np.diff(excess, 2)
+            priors += [self.stiffness * prior for prior in (*shape, _FALL * np.minimum(rises, 0))]
+        if self.knots and "bandwidth" in self.free:
+            priors.append(np.array([_RATE * log(model.link.bandwidth / self.rate)]))
+        if self.has_call:
+            priors.append(_CALL * x[len(self.logs) : len(self.logs) + 1])
+        if "sync_overhead" in self.free and self.trials.rows[0].nodes > 1:  # no row shows it alone
+            start_up = model.link.latency + model.link.overhead
+            priors.append(np.array([_SYNC * log(model.sync_overhead / (_SYNC_SHARE * start_up))]))
+        return np.concatenate((errors, *priors))
+
+    def _pack(self, model: Model) -> np.ndarray:
+        link = model.link
+        values = vars(model) | vars(link) | {"start_up": link.latency + link.overhead}
+        x = [*(log(values[name]) for name in self.logs), *[0.1] * (self.has_call + self.knots)]
+        return np.clip(x, *self._bounds())
+
+    def _unpack(self, x: np.ndarray) -> Model:
+        values = dict(zip(self.logs, np.exp(x[: len(self.logs)]).tolist(), strict=True))
+        link = self.first.link
+        if "bandwidth" in values:
+            link = Link.of(values.pop("start_up"), values.pop("bandwidth"))
+        elif "latency" in values:
+            link = replace(link, latency=values.pop("latency"))
+        if self.knots:
+            link = link.slowed(x[-self.knots :])
+        if self.has_call:  # in tenths of the shortest row
+            values["call_overhead"] = float(x[len(self.logs)] * self.trials.measured.min() / 10)
+        return replace(self.first, link=link, **values)
+
+    def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        logs = [(log(_BOUNDS[name][0]), log(_BOUNDS[name][1])) for name in self.logs]
+        low, high = np.array([*logs, *[(0.0, 10.0)] * (self.has_call + self.knots)]).T
+        return low, high
+
+
+def _softened(errors: np.ndarray) -> np.ndarray:
+    """Values whose squares are the pseudo-Huber loss."""
+    return errors * np.sqrt(2 / (1 + np.sqrt(1 + (errors / _OUTLIER) ** 2)))
+
+
+def _first_guess(rows: list[Row]) -> Link:
+    across = [row for row in rows if row.nodes > 1]
+    start_up = min(row.seconds / (2 * row.nodes.bit_length()) for row in across)
+    bandwidth = max(3 * row.size / row.seconds for row in across)
+    return Link.of(float(np.clip(start_up, *_BOUNDS["start_up"])), float(np.clip(bandwidth, 1e5, 1e14)))
+
+
+def _core_share(trials: Trials) -> float:
+    """The largest share of a measured time that copies and reductions would take at the default rate."""
+    paths, firsts = trials.paths()
+    return float((paths[firsts, CORE_BYTES] / CORE_BANDWIDTH / trials.measured).max())
+
+
+def _round_up(rate: float) -> float:
+    decade = 10.0 ** floor(log10(rate))
+    return min(1e20, next(step * decade for step in (1, 2, 5, 10) if step * decade >= rate))

@@ -1,0 +1,203 @@
+"""Writes a fit down as a scenario, with what it rests on."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+
+from emu.algorithms.user_code import is_reference
+from emu.calibration.fit import Fit
+from emu.calibration.measurements import Reading
+from emu.calibration.model import CORE_BANDWIDTH, Model, exact_size
+from emu.calibration.selection import Selection
+from emu.calibration.trust import fingerprint
+from emu.scenario.cluster import ClusterSettings
+from emu.textfiles import write_text
+from emu.units import show_size, show_time
+
+_SIZE = 2**20  # small enough for `emu run`
+_LEAST_SPREAD = 0.1  # runs of one machine on different days differ by about this much
+# From the published clusters of docs/validation.md: what a doubling of the nodes adds to the range.
+_PER_DOUBLING_FORCED, _PER_DOUBLING_ASSUMED = 0.2, 0.35
+_POOR = 0.2
+_HEADER = """\
+# Fitted by `emu calibrate`. Change the nodes and the size freely:
+#     emu predict THIS_FILE --set cluster.nodes=64 --set allreduce.size=256MiB
+# [calibration] says what was measured. A result outside that is marked as extrapolated.
+
+"""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What `emu.calibrate` returns."""
+
+    scenario: dict[str, Any]  # the tables, as `emu.predict` and `emu.run` take them
+    warnings: list[str]  # doubts about the files or the fit; they are among the scenario's notes too
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        write_text(Path(path), _HEADER + tomli_w.dumps(self.scenario))
+
+
+def describe(sources: list[str], selection: Selection, fits: list[Fit], reading: Reading) -> Calibration:
+    """`fits` begins with the one to write, and is empty where there were no all-reduce rows."""
+    record: dict[str, Any] = {"sources": sources}
+    if fits:
+        best = fits[0]
+        model, free, algorithm = best.model, best.free, best.algorithm
+        layouts, sizes = [row[:2] for row in best.rows], [row.size for row in best.rows]
+        record |= {"algorithm": algorithm, "algorithm_assumed": selection.assumed, "dtype": selection.dtype}
+    else:
+        assert selection.link
+        model, free, algorithm = Model(selection.link), (), selection.algorithms[0]
+        layouts, sizes = [(2, 1)], [max(probe.size, 1) for probe in reading.probes]
+    if is_reference(selection.algorithms[0]):  # a user's function: the scenario may be written anywhere
+        file, _, function = selection.algorithms[0].rpartition(":")
+        algorithm = f"{Path(file).absolute() if file.endswith('.py') else file}:{function}"
+    nodes, ranks_per_node = max(layouts)
+    cluster = {"nodes": nodes, "ranks_per_node": ranks_per_node} | model.cluster()
+    size = min(_SIZE, max(sizes)) if fits else _SIZE
+    allreduce = {
+        "algorithm": algorithm,
+        "size": exact_size(size),
+        "dtype": selection.dtype,
+        "op": selection.op,
+    }
+
+    streams = any(probe.rate for probe in reading.probes)
+    held, reasons = _held(model, free, selection, streams)
+    warnings = reading.warnings + (_doubts(fits[0], selection) if fits else [])
+    record |= {
+        "nodes": sorted({nodes for nodes, _ in layouts}),
+        "ranks_per_node": sorted({each for _, each in layouts}),
+        "sizes": [exact_size(min(sizes)), exact_size(max(sizes))],
+        **(_errors(fits[0]) if fits else {"spread": _LEAST_SPREAD}),
+        "spread_per_doubling": _PER_DOUBLING_ASSUMED if selection.assumed and fits else _PER_DOUBLING_FORCED,
+        "fingerprint": fingerprint(ClusterSettings.read(cluster, "cluster")),
+        "held": held,
+        "notes": [*selection.notes, *_assumption(selection, fits), *reasons, *warnings],
+    }
+    if fits:
+        record["residuals"] = _residuals(fits[0])
+    return Calibration({"cluster": cluster, "allreduce": allreduce, "calibration": record}, warnings)
+
+
+def _errors(fit: Fit) -> dict[str, float]:
+    errors = np.abs(fit.errors)
+    spread = np.expm1(np.quantile(np.abs(np.log1p(fit.errors)), 0.9))
+    figures = {
+        "median_error": np.median(errors),
+        "max_error": errors.max(),
+        "spread": max(spread, _LEAST_SPREAD),
+    }
+    return {key: round(min(float(figure), 1e6), 4) for key, figure in figures.items()}
+
+
+def _residuals(fit: Fit) -> list[str]:
+    return [
+        f"{row.nodes} x {row.ranks_per_node}, {exact_size(row.size)}: measured {show_time(row.seconds)}, "
+        f"predicted {show_time(predicted)}, {100 * error:+.1f} %"
+        for row, predicted, error in zip(fit.rows, fit.predicted, fit.errors, strict=True)
+    ]
+
+
+def _assumption(selection: Selection, fits: list[Fit]) -> list[str]:
+    if not fits:
+        return [
+            "There are no all-reduce rows: the link is as measured, and the algorithm is only an example."
+        ]
+    if not selection.assumed:
+        return []
+    note = f"Assumed {fits[0].algorithm}"
+    if len(selection.algorithms) == 1:
+        return [f"{note}, as --assume-algorithm says."]
+    if len(fits) == 1:
+        note += ", the likeliest: the rows name no algorithm, and one node count cannot tell them apart."
+    else:
+        tried = ", ".join(f"{fit.algorithm} {100 * fit.misfit:.0f} %" for fit in fits)
+        note += f": the rows name no algorithm, and these were tried (typical error: {tried})."
+    notes = [f"{note} Libraries switch algorithm with size and scale. Name another with --assume-algorithm."]
+    if max(row.nodes for row in selection.rows) == 2:
+        notes.append(
+            "Two nodes are a weak base: on many, large sizes can take as long or twice as long, depending on "
+            "the algorithm that really ran. A run on four nodes would show which."
+        )
+    return notes
+
+
+def _held(
+    model: Model, free: tuple[str, ...], selection: Selection, streams: bool
+) -> tuple[list[str], list[str]]:
+    """The keys that the data could not pin down, and why."""
+    held, reasons = ["memory_bandwidth"], []
+    if "core_bandwidth" not in free:
+        held.append("core_bandwidth")
+        rate = model.cluster()["core_bandwidth"]
+        how = (
+            "its default"
+            if model.core_bandwidth == CORE_BANDWIDTH
+            else "as the default is too slow for these rows"
+        )
+        cause = "All-reduce rows alone cannot separate core_bandwidth from the link"
+        cure = "A run on one node, or osu_latency and osu_bw, would settle it."
+        if not selection.rows:
+            cause, cure = "Nothing measured core_bandwidth", "All-reduce rows would settle it."
+        reasons.append(f"{cause}: it is held at {rate}, {how}. {cure}")
+    if "sync_overhead" not in free or selection.rows[0].nodes > 1:
+        held.append("sync_overhead")
+        if "sync_overhead" in free:
+            reasons.append(
+                "sync_overhead is drawn towards a third of a message's time: no row shows it alone."
+            )
+    if "call_overhead" not in free:
+        held.append("call_overhead")
+    if not streams:
+        held.append("message_overhead")
+    if selection.link is None and "bandwidth" not in free:
+        held += ["bandwidth", "latency"]
+        reasons.append("Every row ran on one node, so bandwidth and latency are the defaults.")
+    elif selection.link is None:
+        reasons += _unseen(model, selection)
+    elif not selection.latency_measured and "latency" not in free:
+        held.append("latency")
+        reasons.append("Nothing measured the latency: it is the default. osu_latency would settle it.")
+    elif selection.latency_measured and "message_time" in free:
+        reasons.append("message_time is above the measured one where the all-reduce rows need it to be.")
+    return sorted(held), reasons
+
+
+def _unseen(model: Model, selection: Selection) -> list[str]:
+    rows = [row for row in selection.rows if row.nodes > 1]
+    shortest, longest = min(rows, key=lambda row: row.size), max(rows, key=lambda row: row.size)
+    if longest.seconds < 2 * min(row.seconds for row in rows if row[:2] == longest[:2]):
+        return [f"The time hardly grows up to {show_size(longest.size)}, so bandwidth is loosely pinned."]
+    if shortest.size / model.link.bandwidth > shortest.seconds / 4:
+        return [f"No size is below {show_size(shortest.size)}, so latency is loosely pinned."]
+    return []
+
+
+def _doubts(fit: Fit, selection: Selection) -> list[str]:
+    doubts = []
+    if left := len(selection.rows) - len(fit.rows):
+        doubts.append(
+            f"Left out {left} of {len(selection.rows)} rows, evenly over the sizes, to keep the fit quick."
+        )
+    errors, sources = fit.errors, np.array([row.source for row in fit.rows])
+    typical = float(np.median(np.abs(errors)))
+    if typical > _POOR:
+        doubts.append(
+            f"The fit is poor: it misses the median row by {100 * typical:.0f} %. "
+            "Do the rows mix clusters, or did another algorithm run?"
+        )
+    for source in dict.fromkeys(sources.tolist()) if len(set(sources)) > 1 else ():
+        if abs(bias := float(np.median(errors[sources == source]))) > _POOR:
+            doubts.append(
+                f"The fit is {100 * abs(bias):.0f} % too {'slow' if bias > 0 else 'fast'} for {source}. "
+                "Do the files mix clusters?"
+            )
+    return doubts

@@ -1,0 +1,262 @@
+"""Picks, from all that the files hold, the rows of one cluster, one algorithm and one type."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+from typing import NamedTuple
+
+from emu.algorithms.library import SUMMARIES, Algorithm
+from emu.algorithms.user_code import is_reference
+from emu.calibration.measurements import Measurement, Reading
+from emu.calibration.model import Link
+from emu.calibration.probes import link_of
+from emu.errors import CapacityError, ScenarioError
+from emu.names import nearest, plain
+from emu.numerics.formats import TENSOR_FORMATS
+from emu.units import show_size
+
+MAX_ROWS = 2000
+_SPELLINGS = {"tree": "double_binary_tree"}
+_OPS = ("sum", "avg", "prod", "min", "max")
+_APART = 1.25  # repeats of a run that typically differ by more than this are not of one cluster
+
+
+class Row(NamedTuple):
+    nodes: int
+    ranks_per_node: int
+    size: int
+    seconds: float  # the median of its repeats
+    source: str
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user says beside the files."""
+
+    algorithm: str | None = None
+    assume_algorithm: str | None = None
+    nodes: Sequence[int] = ()  # one, or one for each file that lacks it
+    ranks_per_node: Sequence[int] = ()
+    buffer: str | None = None
+
+
+@dataclass(frozen=True)
+class Selection:
+    rows: list[Row]  # sorted
+    link: Link | None  # where messages between two nodes were measured
+    latency_measured: bool
+    algorithms: list[str]  # to try, the likeliest first
+    assumed: bool
+    dtype: str
+    op: str
+    notes: list[str]
+
+
+def select(reading: Reading, options: Options) -> Selection:
+    notes = [f"Left out: {', '.join(dict.fromkeys(reading.skipped))}."] if reading.skipped else []
+    _refuse_other_machines(reading)
+    rows = _with_layouts(reading.rows, options, notes)
+    library = next((row.library for row in rows if row.library), None)
+    link = link_of(reading.probes, options.buffer, "gpu" if library == "nccl" else "host", notes)
+    timed = bool(link and link.table)
+    if not rows:
+        if options.algorithm:
+            raise ScenarioError("--algorithm picks all-reduce rows, and the files have none. Leave it out.")
+        example = _known(options.assume_algorithm or "ring")
+        return Selection([], link, timed, [example], True, "float32", "sum", notes)
+    rows, named = _of_one_algorithm(rows, options, notes)
+    rows = _of_one_type(rows, notes)
+    merged = _merged(rows)
+    if named is None and options.assume_algorithm:
+        algorithms = [_known(options.assume_algorithm)]
+    else:
+        algorithms = [named] if named else _plausible(merged, library)
+    op = rows[0].op if rows[0].op in _OPS else "sum"
+    return Selection(merged, link, timed, algorithms, named is None, rows[0].dtype, op, notes)
+
+
+def _refuse_other_machines(reading: Reading) -> None:
+    if len(reading.devices) > 1:
+        found = " and ".join(f"{device} ({source})" for device, source in reading.devices.items())
+        raise ScenarioError(f"the logs mix clusters: they ran on {found}. Calibrate one cluster at a time.")
+    libraries = {row.library: row.source for row in reading.rows if row.library}
+    if len(libraries) > 1:
+        raise ScenarioError(
+            f"the logs mix clusters: {libraries['nccl']} timed NCCL and {libraries['mpi']} timed MPI, "
+            "which take different times even on one machine. Calibrate each on its own."
+        )
+
+
+def _with_layouts(rows: list[Measurement], options: Options, notes: list[str]) -> list[Measurement]:
+    nodes = _supplied(rows, "nodes", options.nodes)
+    ranks_per_node = _supplied(rows, "ranks_per_node", options.ranks_per_node)
+    placed: list[Measurement] = []
+    assumed: dict[str, None] = {}
+    for row in rows:
+        count, each = row.nodes or nodes.get(row.source), row.ranks_per_node or ranks_per_node.get(row.source)
+        if row.ranks and (count or each):
+            count, each = count or row.ranks // (each or 1), each or row.ranks // (count or 1)
+            if count * each != row.ranks:
+                raise ScenarioError(
+                    f"{row.source}: its bandwidth columns are those of {row.ranks} ranks, "
+                    "which --nodes and --ranks-per-node do not make."
+                )
+        if not count:
+            raise ScenarioError(
+                f"{row.source} does not say how many nodes ran. Add --nodes and --ranks-per-node, "
+                "as --nodes 2 --ranks-per-node 8."
+            )
+        if not each:
+            assumed[row.source] = None
+        placed.append(replace(row, nodes=count, ranks_per_node=each or 1))
+    if assumed:
+        notes.append(f"Assumed one rank per node for {', '.join(assumed)}. If not, add --ranks-per-node.")
+    together = [row for row in placed if (row.nodes, row.ranks_per_node) != (1, 1)]
+    if rows and not together:
+        raise ScenarioError(
+            "every row is of one rank alone, which reduces nothing. Measure two ranks or more."
+        )
+    if len(together) < len(placed):
+        notes.append("Left out the rows of one rank alone.")
+    return together
+
+
+def _supplied(rows: list[Measurement], key: str, values: Sequence[int]) -> dict[str, int]:
+    """A flag's value for each file that lacks it."""
+    flag = "--" + key.replace("_", "-")
+    lacking = list(dict.fromkeys(row.source for row in rows if getattr(row, key) is None))
+    if not values or not rows:
+        return {}
+    if not lacking:
+        if other := next((row for row in rows if getattr(row, key) not in values), None):
+            raise ScenarioError(
+                f"{flag} supplies what a log lacks, but {other.source} says {getattr(other, key)}. "
+                "Leave it out; to predict for another cluster, use --set with emu predict."
+            )
+        return {}
+    if len(values) not in (1, len(lacking)):
+        raise ScenarioError(f"give {flag} once, or once for each of {', '.join(lacking)}, in that order")
+    return dict(zip(lacking, list(values) * len(lacking), strict=False))
+
+
+def _ours(spelt: str) -> str:
+    return spelt if is_reference(spelt) else _SPELLINGS.get(plain(spelt), plain(spelt))
+
+
+def _known(spelt: str) -> str:
+    name = _ours(spelt)
+    if name == "auto":
+        raise ScenarioError("--assume-algorithm needs one algorithm, not auto. Leave it out to try several.")
+    try:
+        Algorithm.of(name)
+    except ScenarioError as error:
+        raise ScenarioError(f"--assume-algorithm: {error}") from None
+    return name
+
+
+def _of_one_algorithm(
+    rows: list[Measurement], options: Options, notes: list[str]
+) -> tuple[list[Measurement], str | None]:
+    """The rows, and our name for their algorithm if they give one."""
+    groups: dict[str, list[Measurement]] = defaultdict(list)
+    for row in rows:
+        groups[_ours(row.algorithm or "auto")].append(row)
+    spelt = {name: group[0].algorithm or "auto" for name, group in groups.items()}
+    modelled = [name for name in groups if name in SUMMARIES and name != "auto"]
+    assumed = options.assume_algorithm and _known(options.assume_algorithm)
+    if options.algorithm:
+        name = _ours(options.algorithm)
+        if name not in groups and all(row.algorithm is None for row in rows):
+            raise ScenarioError(
+                f"--algorithm picks rows, and {rows[0].source} does not name its algorithm. "
+                f"If it ran {options.algorithm}, say --assume-algorithm {options.algorithm}."
+            )
+        if name not in groups:
+            raise ScenarioError(
+                f'--algorithm: no row has "{options.algorithm}". {nearest(options.algorithm, spelt.values())}'
+            )
+    elif assumed and "auto" in groups:
+        name = "auto"
+    elif assumed and assumed in groups:
+        name = assumed
+    else:  # a forced algorithm is the safest to carry to other node counts
+        name = max(modelled or groups, key=lambda name: (name == "ring", len(groups[name])))
+    if len(groups) > 1 and not options.algorithm:
+        others = ", ".join(spelt[other] for other in groups if other != name)
+        notes.append(f"Used the rows of {spelt[name]}. Pick others with --algorithm: {others}.")
+    if name in modelled and assumed not in (None, name):
+        raise ScenarioError(
+            f"--assume-algorithm supplies what a log lacks, but these rows ran {spelt[name]}. Leave it out."
+        )
+    if name not in (*modelled, "auto") and not assumed:
+        raise ScenarioError(
+            f'the rows ran "{spelt[name]}", which is not built in. Name the nearest with '
+            f"--assume-algorithm. {nearest(name, [known for known in SUMMARIES if known != 'auto'])}"
+        )
+    return groups[name], name if name in modelled else None
+
+
+def _of_one_type(rows: list[Measurement], notes: list[str]) -> list[Measurement]:
+    kinds = Counter((row.dtype, row.op) for row in rows)
+    dtype, op = max(kinds, key=lambda kind: (kind[1] == "sum", kinds[kind], kind[0] == "float32"))
+    _refuse_unlike_files(rows)
+    if len(kinds) > 1:
+        notes.append(f"Used the {kinds[dtype, op]} rows of {dtype} {op}, and left out other types and ops.")
+    kept = [row for row in rows if (row.dtype, row.op) == (dtype, op)]
+    if odd := next((row for row in kept if row.size % TENSOR_FORMATS[dtype].itemsize), None):
+        raise ScenarioError(f"{odd.source}: {odd.size} bytes is not a whole number of {dtype} elements.")
+    return kept
+
+
+def _refuse_unlike_files(rows: list[Measurement]) -> None:
+    """Repeats of one run must roughly agree."""
+    spreads: dict[tuple[int | None, int | None], list[tuple[float, Measurement, Measurement]]] = {}
+    for repeats in _repeats(rows):
+        if len(repeats) > 1:
+            fast, slow = repeats[len(repeats) // 4], repeats[-1 - len(repeats) // 4]
+            spread = slow.seconds / fast.seconds, fast, slow
+            spreads.setdefault((fast.nodes, fast.ranks_per_node), []).append(spread)
+    for (nodes, ranks_per_node), found in spreads.items():
+        ratio, fast, slow = sorted(found, key=lambda spread: spread[0])[len(found) // 2]
+        if ratio > _APART and len(found) > 2:
+            names = " and ".join(dict.fromkeys((fast.source, slow.source)))
+            raise ScenarioError(
+                f"{names}: the rows mix clusters. Runs on {nodes} × {ranks_per_node} ranks typically differ "
+                f"{ratio:.2f} times, as at {show_size(fast.size)}. Calibrate one cluster at a time; or, if "
+                "logs ran on different node counts, give --nodes once for each."
+            )
+
+
+def _repeats(rows: list[Measurement]) -> Iterable[list[Measurement]]:
+    groups = defaultdict(list)
+    for row in sorted(rows, key=lambda row: row.seconds):
+        groups[row.nodes, row.ranks_per_node, row.size, row.dtype, row.op].append(row)
+    return groups.values()
+
+
+def _merged(rows: list[Measurement]) -> list[Row]:
+    merged = sorted(
+        Row(row.nodes or 1, row.ranks_per_node or 1, row.size, median(r.seconds for r in repeats), row.source)
+        for repeats in _repeats(rows)
+        for row in repeats[:1]
+    )
+    if len(merged) > MAX_ROWS:
+        raise CapacityError(f"there are {len(merged):,} different rows, and the limit is {MAX_ROWS:,}.")
+    if len({row.size for row in merged}) < 2:
+        raise ScenarioError(
+            f"{merged[0].source} has only one size, {show_size(merged[0].size)}, which cannot tell latency "
+            "from bandwidth. Measure a range, as all_reduce_perf -b 8 -e 128M -f 2."
+        )
+    return merged
+
+
+def _plausible(rows: list[Row], library: str | None) -> list[str]:
+    """Libraries use a ring only for large messages, and NCCL has only the ring and the tree."""
+    large = min(row.size for row in rows) >= 2**20
+    few_steps = ["double_binary_tree"]
+    if library != "nccl":
+        few_steps = ["rabenseifner", "recursive_doubling", *few_steps * (library is None)]
+    return ["ring", *few_steps] if large else [*few_steps, "ring"]

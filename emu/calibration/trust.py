@@ -1,0 +1,85 @@
+"""Says whether a result lies outside what was measured, and what range of times to expect."""
+
+from __future__ import annotations
+
+import zlib
+from math import exp, log1p, log2, sqrt
+
+from emu.results import Result
+from emu.scenario.calibration import CalibrationSettings
+from emu.scenario.cluster import ClusterSettings
+from emu.scenario.model import Point
+from emu.topology.model import Topology
+from emu.units import show_size, show_time
+
+# Another algorithm, format or cluster is as doubtful as this many doublings of the nodes.
+_OTHER_ALGORITHM, _OTHER_FORMAT, _OTHER_CLUSTER = 4.0, 1.0, 2.0
+_TWO_NODES = 2.0  # there a tree sends half of what it does on more, and a ring nearly all
+_FITTED = (
+    *("bandwidth", "latency", "message_time", "call_overhead", "message_overhead", "sync_overhead"),
+    *("core_bandwidth", "memory_bandwidth", "uplink_bandwidth", "jitter", "bandwidth_variation", "links"),
+)
+
+
+def fingerprint(cluster: ClusterSettings) -> str:
+    values = [getattr(cluster, key) for key in _FITTED]
+    values = [sorted(value.items()) if isinstance(value, dict) else value for value in values]
+    return f"{zlib.crc32(repr(values).encode()):08x}"
+
+
+def mark(result: Result, point: Point, topology: Topology) -> None:
+    """Fill in `extrapolated` and `range_s`, and warn of each way in which the point is out of range."""
+    known: CalibrationSettings = point.others["calibration"]
+    outside = _outside(result, point, topology, known)
+    result.extrapolated = bool(outside)
+    if max(known.nodes) == 1 < topology.layout.nodes:
+        result.warnings.append(
+            "extrapolated: only one node was measured, so the network is the default one and there is no "
+            "range. Calibrate with a run on two nodes or more."
+        )
+        return
+    assert result.time_s is not None
+    # Steps in different directions are independent doubts; so is the error of the fit itself.
+    doublings = sqrt(sum(distance**2 for distance in outside.values()))
+    factor = exp(
+        min(sqrt(log1p(known.spread) ** 2 + (doublings * log1p(known.spread_per_doubling)) ** 2), 20)
+    )
+    result.range_s = [result.time_s / factor, result.time_s * factor]
+    if outside:
+        low, high = map(show_time, result.range_s)
+        result.warnings.append(f"extrapolated: {'; '.join(outside)}. Expect {low} to {high}.")
+
+
+def _outside(
+    result: Result, point: Point, topology: Topology, known: CalibrationSettings
+) -> dict[str, float]:
+    """Each way in which the point differs from the measurements, and by how many doublings."""
+    outside = {}
+    sizes = topology.layout.sizes
+    for what, values, measured, show in (
+        ("nodes", [topology.layout.nodes], known.nodes, str),
+        ("ranks per node", [int(min(sizes)), int(max(sizes))], known.ranks_per_node, str),
+        ("a rank", [result.size_bytes or 0], known.sizes, show_size),
+    ):
+        low, high = min(measured), max(measured)
+        distance, value = max((max(log2(low / max(v, 1)), log2(max(v, 1) / high)), v) for v in values)
+        if distance > 0:
+            span = show(low) if low == high else f"{show(low)} to {show(high)}"
+            outside[f"{show(value)} {what}, where {span} {'was' if low == high else 'were'} measured"] = (
+                distance
+            )
+    if known.algorithm_assumed and max(known.nodes) == 2 < topology.layout.nodes:
+        outside["two nodes do not show which algorithm ran"] = _TWO_NODES
+    algorithm = point.allreduce.algorithm
+    if known.algorithm is None:
+        outside["only messages between two nodes were measured, and no all-reduce"] = _OTHER_ALGORITHM
+    elif algorithm.name != known.algorithm or algorithm.given:
+        outside[f"{algorithm.label}, where {known.algorithm} was fitted"] = _OTHER_ALGORITHM
+    if known.dtype and (other := {result.dtype, result.wire} - {known.dtype}):
+        outside[f"{' and '.join(sorted(map(str, other)))}, where {known.dtype} was measured"] = _OTHER_FORMAT
+    if known.fingerprint not in (None, fingerprint(point.cluster)):
+        floor = " (a faster link does not shorten message_time)" * bool(point.cluster.message_time)
+        outside[f"[cluster] was changed after the fit{floor}"] = _OTHER_CLUSTER
+    if point.faults:
+        outside["faults, where none were measured"] = _OTHER_CLUSTER
+    return outside

@@ -1,0 +1,129 @@
+"""Which rows are taken, what is said about them, and the command."""
+
+import json
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+import emu
+
+SIZES = [64, 4096, 2**16, 2**20, 2**22]
+TIMES = {size: 40 + size / 1000 for size in SIZES}
+
+
+def command(*words, folder):
+    return subprocess.run([sys.executable, "-m", "emu", *words], cwd=folder, capture_output=True, text=True)
+
+
+def rows(name, nodes=4, slower=1):
+    return [(nodes, 1, name, size, time * slower) for size, time in TIMES.items()]
+
+
+def test_from_a_log_to_a_prediction_and_a_run(logs, tmp_path):
+    name = 'my "run"\n[cluster].log'
+    logs.write(logs.nccl(TIMES), name)
+    done = command(
+        "calibrate", name, "--assume-algorithm", "Tree", "-o", "out.toml", "--json", folder=tmp_path
+    )
+    assert done.returncode == 0, done.stderr
+    scenario = tomllib.loads((tmp_path / "out.toml").read_text())
+    assert json.loads(done.stdout) == scenario
+    assert scenario["calibration"]["sources"] == [name]
+    assert "note: Assumed double_binary_tree" in done.stderr
+
+    far = command("predict", "out.toml", "--set", "cluster.nodes=16", "--json", folder=tmp_path)
+    result = json.loads(far.stdout)
+    assert (result["runs"][0]["ranks"], result["runs"][0]["extrapolated"]) == (32, True)
+    assert emu.predict(result["scenario"])[0].range_s == result["runs"][0]["range_s"]
+    run = emu.run(tmp_path / "out.toml", {"run.clock": "virtual"})[0]
+    assert (run.correct, run.extrapolated) == (True, False)
+
+
+@pytest.mark.parametrize("output", ["out.toml", "run.log"])
+def test_bad_input_exits_2_and_writes_nothing(logs, tmp_path, output):
+    path = logs.write(text := logs.nccl(TIMES, wrong=3))
+    done = command("calibrate", "run.log", "-o", output, folder=tmp_path)
+    assert (done.returncode, done.stdout, done.stderr[:6]) == (2, "", "error:")
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], text)
+
+
+def test_of_several_algorithms_a_forced_one_is_taken_and_the_rest_are_named(logs):
+    path = logs.write(logs.csv(rows("auto") + rows("tree", slower=2) + rows("ring", slower=3)))
+    record = emu.calibrate(path).scenario["calibration"]
+    assert (record["algorithm"], len(record["residuals"])) == ("ring", 5)
+    assert record["notes"][0] == "Used the rows of ring. Pick others with --algorithm: auto, tree."
+    record = emu.calibrate(path, algorithm="tree").scenario["calibration"]
+    assert (record["algorithm"], "measured 80.13 us" in record["residuals"][0]) == (
+        "double_binary_tree",
+        True,
+    )
+    record = emu.calibrate(path, assume_algorithm="direct").scenario["calibration"]
+    assert (record["algorithm"], "measured 40.06 us" in record["residuals"][0]) == ("direct", True)
+
+
+def test_flags_supply_the_nodes_of_each_log(logs):
+    paths = [logs.write(logs.osu("Allreduce Latency", TIMES), name) for name in ("a.log", "b.log")]
+    with pytest.raises(emu.ScenarioError, match=r"a.log does not say how many nodes ran. Add --nodes"):
+        emu.calibrate(paths)
+    record = emu.calibrate(paths, nodes=[2, 4], assume_algorithm="ring").scenario["calibration"]
+    assert (record["nodes"], record["ranks_per_node"]) == ([2, 4], [1])
+    assert "Assumed one rank per node" in record["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("ring", {"algorithm": "rign"}, "Did you mean ring"),
+        ("ring", {"assume_algorithm": "tree"}, "these rows ran ring"),
+        ("auto", {"assume_algorithm": "auto"}, "not auto"),
+        ("auto", {"assume_algorithm": "bruck"}, "no algorithm"),
+        ("bine", {}, "not built in"),
+        ("ring", {"nodes": 64}, "says 4"),
+        ("ring", {"nodes": 0}, "whole number"),
+        ("ring", {"buffer": "gpu"}, "--buffer"),
+    ],
+)
+def test_flags_that_do_not_fit_the_rows_are_refused(logs, name, options, message):
+    with pytest.raises(emu.ScenarioError, match=message):
+        emu.calibrate(logs.write(logs.csv(rows(name))), **options)
+
+
+def test_mixed_clusters_are_named(logs):
+    slow = {size: 2 * time for size, time in TIMES.items()}
+    first = logs.write(logs.nccl(TIMES), "first.log")
+    for text in (logs.nccl(TIMES, 4, device="A100"), logs.nccl(slow), logs.osu("Allreduce Latency", TIMES)):
+        with pytest.raises(emu.ScenarioError, match="mix clusters"):
+            emu.calibrate([first, logs.write(text)])
+    assert emu.calibrate([first, logs.write(logs.nccl(TIMES))]).warnings == []
+    apart = [logs.write(logs.csv(rows("ring", n, slower)), f"{n}.csv") for n, slower in ((4, 5), (8, 1))]
+    assert "mix clusters" in emu.calibrate(apart).warnings[0]
+
+
+def test_results_say_what_is_extrapolated(logs):
+    scenario = emu.calibrate(logs.write(logs.csv(logs.measured({}, [2, 8], SIZES)))).scenario
+
+    def predict(**overrides):
+        run = emu.predict(scenario, overrides)[0]
+        assert run.range_s[0] < run.time_s < run.range_s[1]
+        assert run.extrapolated == bool(run.warnings)
+        return run.range_s[1] / run.time_s, " ".join(run.warnings)
+
+    assert predict(nodes=4) == (pytest.approx(1.1), "")
+    assert 1.1 < predict(nodes=16)[0] < predict(nodes=64)[0]
+    assert "16 nodes, where 2 to 8 were measured" in predict(nodes=16)[1]
+    assert "8 MiB a rank, where 64 B to 4 MiB were measured" in predict(size="8 MiB")[1]
+    assert "2 ranks per node" in predict(ranks_per_node=2)[1]
+    assert "direct, where ring was fitted" in predict(algorithm="direct")[1]
+    assert "float16, where float32" in predict(wire="float16")[1]
+    assert "[cluster] was changed" in predict(bandwidth="20 Gbit/s")[1]
+    plain = emu.predict({"cluster": {"nodes": 2}})[0]
+    assert (plain.extrapolated, plain.range_s) == (None, None)
+
+
+def test_one_node_says_nothing_of_the_network(logs):
+    scenario = emu.calibrate(logs.write(logs.nccl(TIMES, 1, 4))).scenario
+    assert {"bandwidth", "latency"} <= set(scenario["calibration"]["held"])
+    run = emu.predict(scenario, {"cluster.nodes": 2})[0]
+    assert (run.extrapolated, run.range_s) == (True, None)

@@ -1,0 +1,160 @@
+import contextlib
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from emu import ScenarioError
+from emu.calibration.files import read_file
+from emu.calibration.measurements import is_plausible
+
+TIMES = {64: 20.5, 4096: 24.25, 2**20: 130.75, 2**26: 7000.0}
+INFO = "node1:25:86 [0] NCCL INFO NET/OFI 4 2 float is not a row"
+fuzz = settings(max_examples=150, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+
+
+def found(reading):
+    return {row.size: round(row.seconds * 1e6, 2) for row in reading.rows}
+
+
+@pytest.mark.parametrize("old", [False, True])
+@pytest.mark.parametrize(
+    "tag", ["", "[1,0]<stdout>:", " 0: ", "[0] ", "node1: ", "2024-05-01T10:00:00.5Z ", "[n:1,0]<stdout>: "]
+)
+def test_nccl_rows_in_old_and_new_columns_behind_any_tag(logs, old, tag):
+    lines = logs.nccl(TIMES, 3, 2, old=old).splitlines()
+    text = "".join(f"{tag}{line}\r\n{tag}{INFO}\r\n" for line in lines)
+    reading = read_file(logs.write("\ufeff" + text))
+    assert found(reading) == TIMES
+    assert {(row.nodes, row.ranks_per_node, row.dtype, row.algorithm) for row in reading.rows} == {
+        (3, 2, "float32", None)
+    }
+    assert reading.warnings == []
+
+
+@pytest.mark.parametrize(("old", "after"), [(True, " sum"), (False, " -1"), (False, " 0 ")])
+def test_a_debug_line_in_the_middle_of_a_row(logs, old, after):
+    lines = logs.nccl(TIMES, old=old).split("\n")
+    lines = [line if line.startswith("#") else line.replace(after, f"{after}{INFO}\n", 1) for line in lines]
+    assert found(read_file(logs.write("\n".join(lines)))) == TIMES
+
+
+@pytest.mark.parametrize("old", [False, True])
+def test_only_the_all_reduce_of_several_collectives_is_read(logs, old):
+    other = {size: time / 3 for size, time in TIMES.items()}
+    names = ("all_gather_perf", "reduce_scatter_perf", "sendrecv_perf")
+    others = [logs.nccl(other, old=old, name=name) for name in names]
+    reading = read_file(logs.write("".join([others[0], logs.nccl(TIMES, old=old), *others[1:]])))
+    assert (found(reading), len(reading.rows), len(reading.skipped)) == (TIMES, 4, 3)
+    with pytest.raises(ScenarioError, match=r"no all-reduce rows. It holds only .*reduce_scatter_perf"):
+        read_file(logs.write("".join(others)))
+
+
+def test_each_run_in_a_file_keeps_its_own_nodes_and_algorithm(logs):
+    forced = "node0:1:1 [0] NCCL INFO NCCL_ALGO set by environment to Tree\n#       size"
+    text = logs.nccl(TIMES, 2, 2).replace("#       size", forced) + logs.nccl(TIMES, 4, 1)
+    text += "# smp-emu emulated cluster: algorithm rabenseifner, 10 Gbit/s\n" + logs.nccl(TIMES, 8, 1)
+    assert {(row.nodes, row.algorithm) for row in read_file(logs.write(text)).rows} == {
+        (2, "tree"),
+        (4, None),
+        (8, "rabenseifner"),
+    }
+
+
+def test_a_shortened_list_of_ranks_is_not_believed(logs):
+    lines = [
+        line for line in logs.nccl(TIMES, 4, 2).split("\n") if "node2" not in line and "node3" not in line
+    ]
+    assert {(row.nodes, row.ranks) for row in read_file(logs.write("\n".join(lines))).rows} == {(None, 8)}
+
+
+@pytest.mark.parametrize("kind", ["new", "old", "osu", "full", "csv"])
+def test_a_log_cut_anywhere_gives_only_whole_rows(logs, kind):
+    times = TIMES | {2**27: 14000.5, 2**28: 28000.25, 2**29: 56000.75}
+    text = {
+        "new": logs.nccl(times),
+        "old": logs.nccl(times, old=True),
+        "osu": logs.osu("Allreduce Latency", times),
+        "full": logs.osu("Allreduce Latency", times, full=True),
+        "csv": logs.csv([(2, 1, "ring", size, time) for size, time in times.items()]),
+    }[kind]
+    start = text.rindex("\n", 0, text.index(str(2**29))) + 1
+    for end in range(text.index(str(2**29)) + 1, text.index("\n", start)):
+        reading = read_file(logs.write(text[:end]))
+        assert found(reading).items() <= times.items()
+        assert len(reading.rows) >= 6
+        assert "cut off" in reading.warnings[0]
+
+
+def test_failed_checks_are_named(logs):
+    texts = [
+        logs.nccl(TIMES, wrong=12).replace("1 FAILED", "0 OK"),
+        logs.nccl(TIMES, old=True).replace("0 OK", "30 FAILED"),
+        logs.osu("Allreduce Latency", TIMES).replace("24.25", "24.25   Fail"),
+    ]
+    for text in texts:
+        with pytest.raises(ScenarioError, match="own check failed"):
+            read_file(logs.write(text))
+
+
+def test_osu_logs(logs):
+    typed = logs.osu("Allreduce Latency", TIMES, full=True).replace("# Size", "# Datatype: MPI_INT.\n# Size")
+    text = typed + logs.osu("Latency", {0: 1.0, 8: 1.25}) + logs.osu("Bandwidth", {8: 50.0})
+    reading = read_file(logs.write(text + logs.osu("Bi-Directional Bandwidth", {8: 99.0})))
+    assert (found(reading), reading.rows[0].dtype, reading.rows[0].nodes) == (TIMES, "int32", None)
+    assert [(p.size, p.seconds, p.rate) for p in reading.probes] == [
+        (0, 1e-6, None),
+        (8, pytest.approx(1.25e-6), None),
+        (8, None, 50e6),
+    ]
+
+
+def test_csv_as_a_spreadsheet_saves_it(logs):
+    text = "My runs;;;\r\nTime (us);Bytes;Nodes;Algorithm\r\n20,5;64;4;Tree\r\n;;;\r\n24,25;4096;4;Tree\r\n"
+    reading = read_file(logs.write(text, "runs.csv"))
+    assert found(reading) == {64: 20.5, 4096: 24.25}
+    assert (reading.rows[0].nodes, reading.rows[0].algorithm) == (4, "tree")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("Segmentation fault\n", "not the output of nccl-tests"),
+        ("bytes,time_us\n8,-1\n", 'row 2, column "time_us"'),
+        ("nodes,bytes,time_us\n2.5,8,1\n", "whole number"),
+        ("bytes,latency_us,bandwidth_Mbps\n8,1,1\n", "megabits"),
+        ("# OSU MPI Alltoall Latency Test v5.7\n8  1.00\n", "holds only OSU's Alltoall"),
+    ],
+)
+def test_bad_files_are_named(logs, text, message):
+    with pytest.raises(ScenarioError, match=message):
+        read_file(logs.write(text))
+
+
+PIECES = ["", "\n", " ", "#", "-", "0", "9" * 30, "nan", "inf", "N/A", "1e999", ",", '"', "٣", "²", ".", INFO]
+
+
+@fuzz
+@given(
+    kind=st.integers(0, 5),
+    edits=st.lists(
+        st.tuples(st.floats(0, 1), st.integers(0, 40), st.sampled_from(PIECES) | st.text(max_size=5))
+    ),
+)
+def test_a_mangled_log_gives_sane_rows_or_a_clear_error(logs, kind, edits):
+    text = [
+        logs.nccl(TIMES),
+        logs.nccl(TIMES, old=True),
+        logs.osu("Allreduce Latency", TIMES, full=True),
+        logs.osu("Latency", TIMES) + logs.osu("Bandwidth", TIMES),
+        logs.csv([(2, 1, "ring", size, time) for size, time in TIMES.items()]),
+        "scope,buffer,pairs,bytes,latency_us,bandwidth_MBps\ninter-node,host,1,0,1.5,\ninter-node,gpu,4,8,2,9\n",
+    ][kind]
+    for where, length, piece in edits:
+        at = int(where * len(text))
+        text = text[:at] + piece + text[at + length :]
+    with contextlib.suppress(ScenarioError):
+        reading = read_file(logs.write(text))
+        assert all(row.size > 0 and is_plausible(row.size, row.seconds) for row in reading.rows)
+        assert all(0 < (probe.seconds or probe.rate or 1) < 1e30 for probe in reading.probes)
