@@ -19,7 +19,7 @@ from emu.algorithms.views import View
 def dpml(world: Group, data: View, *, leaders: int = 1, between: Writer = ring) -> None:
     node, parts = world.node, data.split(leaders)
     if node.size == 1:  # a rank alone on its node has nothing to share
-        between(world.across_nodes, data)
+        world.across_nodes.run(between, data)
         return
 
     def slot(rank: int, leader: int) -> View:
@@ -34,7 +34,7 @@ def dpml(world: Group, data: View, *, leaders: int = 1, between: Writer = ring) 
             node.wait(rank, tag="copied")
             if rank != node.rank:
                 node.reduce(total, slot(rank, node.rank))
-        between(world.across_nodes, total)
+        world.across_nodes.run(between, total)
         for rank in range(node.size):
             node.signal(rank, tag="summed")
     for leader, part in enumerate(parts):

@@ -19,6 +19,7 @@ from emu.algorithms.parameters import elements, flag, leader_count, whole
 from emu.algorithms.phases import all_gather, broadcast, reduce, reduce_scatter
 from emu.algorithms.views import Blocks, View
 from emu.errors import CapacityError, ScenarioError
+from emu.names import plain
 
 MAX_SLICES = 1_000_000
 
@@ -145,9 +146,11 @@ def choose(
 
 
 def _shape(shape: Any, nodes: int) -> tuple[int, ...]:
+    if isinstance(shape, str):  # these words hold for any number of nodes, so they can stand in a sweep
+        shape = {"ring": [nodes, 1, 1], "tree": [1, 1, nodes]}.get(plain(shape), shape)
     if not isinstance(shape, list | tuple) or len(shape) != 3:
         raise ScenarioError(
-            f"shape lists the sizes of two rings and a tree, as [{nodes}, 1, 1], not {shape!r}"
+            f'shape is "ring", "tree", or the sizes of two rings and a tree, as [{nodes}, 1, 1]; not {shape!r}'
         )
     sizes = tuple(whole("each size in shape", size) for size in shape)
     if prod(sizes) != nodes:

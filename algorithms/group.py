@@ -210,6 +210,14 @@ class Group:
             other._hand_over(self)
             self._recorder.open_lanes.remove(other._lane)
 
+    def run(self, algorithm: Callable[[Group, View], None], data: View) -> None:
+        """Run a whole algorithm as one step of this lane: any lanes that it leaves open are joined."""
+        recorder = self._recorder
+        before = recorder.lanes
+        algorithm(self, data)
+        left = sorted(lane for lane in recorder.open_lanes if lane >= before)
+        self.join(*(Group(recorder, self._members, self._me, lane) for lane in left))
+
     def _hand_over(self, other: Group) -> None:
         tag = self._tag(None)  # each wait is written right after its signal, so one tag serves them all
         self._record(ops.SIGNAL, self._me, tag)

@@ -18,7 +18,7 @@ from emu.algorithms.views import View
 def hierarchical(world: Group, data: View, *, between: Writer = ring) -> None:
     reduce(world.node, data)
     if world.node.rank == 0:
-        between(world.across_nodes, data)
+        world.across_nodes.run(between, data)
     broadcast(world.node, data)
 
 

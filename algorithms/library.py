@@ -77,7 +77,8 @@ class Algorithm:
                 raise type(error)(str(error) if named else f"{self.name}: {error}") from None
         defaults = {key: value.default for key, value in _parameters(self.function, self.built_in).items()}
         shown = {key: _shown(value) for key, value in (defaults | self.given).items()}
-        return Choice(partial(self.function, **self.given), shown, trusted=self.built_in)
+        function = self.function if self.built_in else partial(user_code.call, self.function)
+        return Choice(partial(function, **self.given), shown, trusted=self.built_in)
 
 
 def parameter_names(name: str) -> list[str]:

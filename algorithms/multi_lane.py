@@ -27,7 +27,7 @@ def multi_lane(world: Group, data: View, *, between: Writer = ring) -> None:
     for extra in extras:
         node.receive_reduce(blocks[node.rank], extra)
     reduce_scatter(owners, blocks)
-    between(world.across_nodes, blocks[node.rank])
+    world.across_nodes.run(between, blocks[node.rank])
     for extra in extras:
         node.send(blocks[node.rank], extra)
     all_gather(owners, blocks)

@@ -78,6 +78,6 @@ def fold(group: Group, data: View, algorithm: Callable[[Group, View], None]) -> 
         return
     if paired:
         group.receive_reduce(data, group.rank - 1)
-    algorithm(group.without(range(0, 2 * extra, 2)), data)
+    group.without(range(0, 2 * extra, 2)).run(algorithm, data)
     if paired:
         group.send(data, group.rank - 1)

@@ -16,6 +16,7 @@ from emu.algorithms.schedule import END, Schedule
 from emu.checker.goals import check_outputs
 from emu.checker.ordering import check_pairs, find_order
 from emu.checker.races import check_races
+from emu.checker.reach import check_reach
 from emu.checker.tracing import Trace, trace
 from emu.numerics.precision import Precision
 from emu.numerics.values import Values
@@ -70,6 +71,7 @@ class Proof:
 def prove(schedule: Schedule) -> Proof:
     """Raise CheckError, naming the rank, the elements and the algorithm's line, unless it is right."""
     with without_collector():
+        check_reach(schedule)
         check_pairs(schedule)
         order = find_order(schedule)
         # Races come first: a value read in a race is only what one possible run would see.

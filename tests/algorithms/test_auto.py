@@ -1,0 +1,29 @@
+import pytest
+
+import emu
+from tests.algorithms.plans import BUILT_IN, tables
+
+
+def test_auto_is_as_fast_as_the_best_and_names_it():
+    winners = set()
+    for sizes, count in (([1] * 4, 4), ([2] * 4, 2**20), ([3, 2], 1000)):
+        *rivals, auto = emu.predict(tables(sizes, list(BUILT_IN), count))
+        assert auto.algorithm == "auto" and not auto.warnings
+        assert auto.time_s <= min(rival.time_s for rival in rivals)
+        chosen = dict(auto.parameters)
+        winners.add(name := chosen.pop("chosen"))
+        assert emu.predict(tables(sizes, {"name": name, **chosen}, count))[0].time_s == auto.time_s
+    assert len(winners) > 1
+
+
+def test_auto_says_what_it_left_untimed(monkeypatch):
+    monkeypatch.setattr("emu.algorithms.auto.operation_limit", lambda ranks: 200)
+    (result,) = emu.predict(tables([1] * 8, "auto", 8))
+    assert result.status == "ok"
+    assert "did not time ring, direct" in result.warnings[0]
+
+
+def test_auto_refuses_when_it_can_time_nothing(monkeypatch):
+    monkeypatch.setattr("emu.algorithms.auto.operation_limit", lambda ranks: 5)
+    with pytest.raises(emu.CapacityError, match="Name one yourself"):
+        emu.predict(tables([1] * 8, "auto", 8))
