@@ -20,6 +20,7 @@ from rich.console import Console
 from rich.table import Table
 
 from emu.numerics.arithmetic import Arithmetic, warm_up
+from emu.numerics.bitwise import BITWISE
 from emu.numerics.data import generate
 from emu.numerics.formats import COMPRESSED, itemsize
 from emu.numerics.kernels import PLAIN, STORAGE, Kernels, random_key
@@ -61,16 +62,26 @@ def contests(name: str, count: int) -> Iterator[tuple[str, Callable[[Kernels], o
 
 
 def against_peers(count: int) -> tuple[Table, bool]:
-    table, met = Table("format", "operation", "plain", "tuned", "peer", "its rate", "ratio", "target"), True
+    table, met = (
+        Table("format", "operation", "plain", "bitwise", "tuned", "peer", "its rate", "ratio", "target"),
+        True,
+    )
     for name in ("float16", "bfloat16", "float8_e4m3", "float8_e5m2"):
         warm_up(Precision.of(name))
         peer = "torch" if itemsize(name) == 2 else "ml_dtypes"
         for operation, ours, theirs in contests(name, count):
-            tuned, plain, other = rates(count, partial(ours, TUNED), partial(ours, PLAIN), theirs)
+            *slower, tuned, other = rates(
+                count, *(partial(ours, each) for each in (PLAIN, BITWISE, TUNED)), theirs
+            )
             reached = tuned / other >= TARGETS[peer]
             met &= reached
             verdict = f"{TARGETS[peer]:g} {'met' if reached else 'MISSED'}"
-            figures = f"{plain:.2f}", f"{tuned:.2f}", peer, f"{other:.2f}", f"{tuned / other:.2f}"
+            figures = (
+                *(f"{rate:.2f}" for rate in (*slower, tuned)),
+                peer,
+                f"{other:.2f}",
+                f"{tuned / other:.2f}",
+            )
             table.add_row(name, operation, *figures, verdict)
     return table, met
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from emu.errors import EmuError, MismatchError, ScenarioError
 from emu.names import nearest, plain
-from emu.numerics.formats import format_name, name_of, numpy_dtype
+from emu.numerics.data import converted
+from emu.numerics.formats import format_name, name_of
 from emu.planning.predict import new_result
 from emu.results import Result
 from emu.runtime.allreduce import measure
@@ -135,8 +136,7 @@ class Cluster:
                 )
         if dtype is None or format_name(dtype) == name_of(arrays[0].dtype):
             return arrays
-        with np.errstate(all="ignore"):
-            return [array.astype(numpy_dtype(format_name(dtype))) for array in arrays]
+        return [converted(array, format_name(dtype), rank) for rank, array in enumerate(arrays)]
 
 
 def _stop(session: Session, owner: int) -> None:

@@ -9,21 +9,22 @@ from __future__ import annotations
 import numpy as np
 
 from emu.numerics import scaling
+from emu.numerics.bitwise import BITWISE
 from emu.numerics.compression import CODECS
-from emu.numerics.formats import FLOATS, numpy_dtype
-from emu.numerics.kernels import NARROW, PLAIN, STORAGE, Kernels, advance, extreme, quietly, random_key
+from emu.numerics.formats import FLOATS
+from emu.numerics.kernels import NARROW, STORAGE, Kernels, advance, extreme, quietly, random_key
 from emu.numerics.precision import Precision
 from emu.numerics.scaling import STATISTICS, Scaling
 
 __all__ = ["STATISTICS", "Arithmetic", "warm_up"]
 
-# Loading Numba takes about as long as the plain kernels need for a few calls of this many elements.
-TUNED_FROM = 1 << 22
+# Loading Numba takes about as long as numpy needs for a run of this many elements.
+TUNED_FROM = 1 << 23
 
 _LOAD, _COMBINE, _WIRE, _STORE = range(4)
 _UFUNCS = {"sum": np.add, "avg": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
 
-_fastest: Kernels = PLAIN
+_fastest: Kernels = BITWISE
 
 
 def warm_up(precision: Precision, count: int | None = None) -> None:
@@ -31,13 +32,13 @@ def warm_up(precision: Precision, count: int | None = None) -> None:
 
     It starts no threads where BLAS is limited to one, as it must be before a fork (Numba imports scipy's).
     `count` is the number of elements that will profit: a rank's own, or those of all the ranks that will be
-    forked from this process. For few elements the plain kernels stay in use; the bits are the same.
+    forked from this process. For few elements numpy's kernels stay in use; the bits are the same.
     """
     global _fastest
     wire = "float8_e4m3" if precision.wire.name == "mxfp8" else precision.wire.name
     names = NARROW & {precision.dtype, precision.accumulate, wire}
     for name in names:
-        numpy_dtype(name)
+        BITWISE.load(name)
     blocks = precision.wire.name in ("int8_block", "mxfp8")
     if (names or blocks) and (count is None or count >= TUNED_FROM):
         from emu.numerics.tuned import TUNED

@@ -1,4 +1,4 @@
-"""Seeded test tensors. They vary by rank and by index, since constant ones hide misplaced blocks."""
+"""Input tensors. Generated ones vary by rank and by index, since constant ones hide misplaced blocks."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import numpy as np
 
 from emu.errors import ScenarioError
 from emu.names import nearest
-from emu.numerics.formats import FLOATS, numpy_dtype
-from emu.numerics.kernels import PLAIN, STORAGE, quietly
+from emu.numerics.bitwise import BITWISE
+from emu.numerics.formats import FLOATS, name_of, numpy_dtype
+from emu.numerics.kernels import STORAGE, quietly
 
 GENERATORS = {
     "normal": "Gaussian, with mean 0 and deviation 1",
@@ -21,11 +22,18 @@ GENERATORS = {
 _PIECE = 1 << 18  # elements drawn at a time, so that temporaries stay small beside the tensor
 
 
-@quietly
 def generate(
     name: str, dtype: str, count: int, seed: int, rank: int, ranks: int, op: str = "sum"
 ) -> np.ndarray:
     """One rank's tensor. Apart from rounding, every floating-point format gets the same numbers."""
+    return generate_bytes(name, dtype, count, seed, rank, ranks, op).view(numpy_dtype(dtype))
+
+
+@quietly
+def generate_bytes(
+    name: str, dtype: str, count: int, seed: int, rank: int, ranks: int, op: str
+) -> np.ndarray:
+    """The same as uint8, which spares a rank the import of ml_dtypes."""
     if name not in GENERATORS:
         raise ScenarioError(f"unknown data {name!r}. {nearest(name, GENERATORS)}")
     own = np.random.default_rng([seed % 2**64, 0, rank])
@@ -45,8 +53,8 @@ def generate(
             values = 100 + 10 * (values - 100)
         if dtype == "float64" and name != "integers":  # fill the low digits, or its sums would be exact
             values = values * (1 + 2.0**-26 * pair.random(out.size) * (1 + side / 3))
-        PLAIN.narrow(dtype, values, out)
-    return tensor.view(numpy_dtype(dtype))
+        BITWISE.narrow(dtype, values, out)
+    return tensor.view(np.uint8)
 
 
 def _draw(
@@ -97,3 +105,29 @@ def _as_integers(name: str, values: np.ndarray, dtype: str, ranks: int, op: str)
     if name not in ("integers", "large_mean") or room < 128:
         values = spread * max(room / 4, 0.7)
     return np.clip(np.rint(values if signed else np.abs(values)), -room, room)
+
+
+@quietly
+def converted(tensor: np.ndarray, target: str, rank: int) -> np.ndarray:
+    """A user's tensor in another format. Floats are rounded; any other change to a value is refused."""
+    name = name_of(tensor.dtype)
+    if name == target:
+        return tensor
+    shape, tensor = tensor.shape, tensor.ravel()
+    wide = tensor.astype(np.float64)
+    if target in FLOATS:
+        result = np.empty(tensor.size, numpy_dtype(target))
+        BITWISE.narrow(target, wide, result.view(STORAGE[target]))
+        limit = FLOATS[target].largest * (1 + FLOATS[target].roundoff / 2)
+        lost = np.isfinite(wide) & (np.abs(wide) > limit)
+    else:
+        source = wide if name in FLOATS else tensor
+        result = source.astype(target)
+        lost = (result != source) | (wide >= float(np.iinfo(target).max + 1)) & (name in FLOATS)
+    if lost.any():
+        element = int(lost.argmax())
+        raise ScenarioError(
+            f"rank {rank} has {tensor[element]} at element {element}, which {target} cannot hold: "
+            f'set dtype = "{name}"'
+        )
+    return result.reshape(shape)

@@ -1,4 +1,4 @@
-"""The plain kernels: numpy and ml_dtypes. They define the results, and the tuned ones must equal them.
+"""The plain kernels: numpy and ml_dtypes. They define the results, and all others must equal them.
 
 Formats narrower than float32 are held as arrays of their bit patterns, and computed on in float32.
 """
@@ -71,8 +71,10 @@ class Kernels:
     def widen(self, name: str, stored: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """The numbers in `stored`, exactly. Without `out`, float32 and float64 are not copied."""
         if out is None:
-            return stored.view(numpy_dtype(name)).astype(np.float32) if name in NARROW else stored
-        out[...] = stored.view(numpy_dtype(name))
+            if name not in NARROW:
+                return stored
+            out = np.empty(stored.size, np.float32)
+        self._read(name, stored, out)
         return out
 
     def narrow(self, name: str, values: np.ndarray, out: np.ndarray, key: int | None = None) -> None:
@@ -84,6 +86,12 @@ class Kernels:
             # ml_dtypes would round float64 twice, by way of float32.
             if key is not None or (name in NARROW and values.itemsize == 8):
                 values = to_grid(name, values, key)
+        self._write(name, values, out)
+
+    def _read(self, name: str, stored: np.ndarray, out: np.ndarray) -> None:
+        out[...] = stored.view(numpy_dtype(name))
+
+    def _write(self, name: str, values: np.ndarray, out: np.ndarray) -> None:
         out.view(numpy_dtype(name))[...] = values
 
     def add(self, name: str, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:

@@ -17,6 +17,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, overload, register_jitable
 
+from emu.numerics.bitwise import SPECIAL_CODES
 from emu.numerics.formats import FLOATS
 from emu.numerics.kernels import MIX_1, MIX_2, NOT_FINITE, STEP
 
@@ -85,7 +86,7 @@ class _Layout(NamedTuple):
     @classmethod
     def of(cls, name: str) -> _Layout:
         each = FLOATS[name]
-        infinity, nan = (0x7F, 0x7F) if name == "float8_e4m3" else (0x7C, 0x7E)
+        infinity, nan = SPECIAL_CODES[name]
         exponent = 127 + each.min_exponent
         largest = int(np.float32(each.largest).view(u32))
         return cls(23 - each.mantissa_bits, exponent - 1 << 23, exponent << 23, largest, infinity, nan)

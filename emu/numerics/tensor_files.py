@@ -22,8 +22,9 @@ from typing import IO, Any
 import numpy as np
 
 from emu.errors import ScenarioError
+from emu.numerics.data import converted
 from emu.numerics.formats import FLOATS, TENSOR_FORMATS, format_name, itemsize, name_of, numpy_dtype
-from emu.numerics.kernels import PLAIN, STORAGE, quietly
+from emu.numerics.kernels import STORAGE
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
 
@@ -94,7 +95,7 @@ def read_tensors(path: str | Path, ranks: int, dtype: str | None = None) -> list
             first.shape = (ranks, *first.shape[1:])
         tensors = list(first.read()[:ranks]) if stacked else [each.read() for each in arrays]
         target = format_name(dtype or first.dtype)
-        return [_converted(np.ravel(each), first.dtype, target, rank) for rank, each in enumerate(tensors)]
+        return [converted(np.ravel(each), target, rank) for rank, each in enumerate(tensors)]
 
 
 @contextmanager
@@ -248,27 +249,3 @@ def _safetensors(file: IO[bytes], size: int) -> list[_Stored]:
             case _:
                 raise ValueError(f"{key!r} lacks a valid dtype, shape or data_offsets")
     return arrays
-
-
-@quietly
-def _converted(tensor: np.ndarray, name: str, target: str, rank: int) -> np.ndarray:
-    """Rounding is what asking for a narrower dtype means. Changing a value beyond that is refused."""
-    if name == target:
-        return tensor
-    wide = tensor.astype(np.float64)
-    if target in FLOATS:
-        result = np.empty(tensor.size, numpy_dtype(target))
-        PLAIN.narrow(target, wide, result.view(STORAGE[target]))
-        limit = FLOATS[target].largest * (1 + FLOATS[target].roundoff / 2)
-        lost = np.isfinite(wide) & (np.abs(wide) > limit)
-    else:
-        source = wide if name in FLOATS else tensor
-        result = source.astype(target)
-        lost = (result != source) | (wide >= float(np.iinfo(target).max + 1)) & (name in FLOATS)
-    if lost.any():
-        element = int(lost.argmax())
-        raise ScenarioError(
-            f"rank {rank} has {tensor[element]} at element {element}, which {target} cannot hold: "
-            f'set dtype = "{name}"'
-        )
-    return result

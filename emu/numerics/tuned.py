@@ -10,8 +10,8 @@ import numpy as np
 from numba import types
 
 from emu.numerics import loops
+from emu.numerics.bitwise import BitwiseKernels
 from emu.numerics.formats import FLOATS
-from emu.numerics.kernels import Kernels
 
 
 class _BlockLoops(NamedTuple):
@@ -36,8 +36,8 @@ def _fit(*arrays: np.ndarray) -> bool:
     )
 
 
-class TunedKernels(Kernels):
-    """Compiled loops for the formats that have been loaded, and the plain ones for all else."""
+class TunedKernels(BitwiseKernels):
+    """Compiled loops for the formats that have been loaded, and numpy for all else."""
 
     def __init__(self) -> None:
         self.loops: dict[str, _Loops] = {}

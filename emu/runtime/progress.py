@@ -13,7 +13,7 @@ import numpy as np
 import zmq
 
 from emu.numerics.arithmetic import warm_up
-from emu.numerics.data import generate
+from emu.numerics.data import generate_bytes
 from emu.numerics.precision import Precision
 from emu.runtime.actions import Actions
 from emu.runtime.call import Call, Core, Lane
@@ -153,7 +153,7 @@ class Progress:
         """Put generated input in place, if there is a recipe. A copy is kept for the next iteration."""
         if recipe and (self._input is None or self._input[0] != recipe):
             self._input = None
-            self._input = (recipe, generate(*recipe).view(np.uint8))
+            self._input = (recipe, generate_bytes(*recipe))
         if recipe and self._input:
             self.tensor(order)[:] = self._input[1]
         self.channel.send("generated")

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from emu.errors import EmuError, RankFailedError
-from emu.numerics.arithmetic import Arithmetic
 from emu.numerics.formats import numpy_dtype
 from emu.numerics.verify import Expected, Verdict, expect
 from emu.planning.predict import failure
@@ -90,14 +89,8 @@ class Trial:
 
     def _replay(self, number: int) -> Expected:
         loaded, precision, seed = self._seat.loaded, self._request.precision, self._run.seed
-        statistics = None
-        if loaded.program.schedule.statistics:
-            arithmetic = Arithmetic(precision, len(self._ranks), seed, number)
-            statistics = _sum_by_doubling(
-                [arithmetic.statistics(self._seat.tensor(rank)) for rank in self._ranks]
-            )
         residuals = loaded.residuals.get(self._key)
-        return expect(loaded.program.values, self.tensors(), precision, seed, number, residuals, statistics)
+        return expect(loaded.program.values, self.tensors(), precision, seed, number, residuals)
 
     def keep_remainders(self) -> None:
         """The next call on this tensor goes on from what error feedback has left."""
@@ -174,13 +167,3 @@ class Trial:
             )
         late = end - max(report[1] - report[2] for report in reports)
         return Outcome(end - start, late, sent[0], sent[1], self._expected.judge(self.tensors()))
-
-
-def _sum_by_doubling(terms: list[np.ndarray]) -> np.ndarray:
-    """In the order of recursive doubling with its fold, so that the bits are the ranks'."""
-    extra = len(terms) - (1 << (len(terms).bit_length() - 1))
-    with np.errstate(all="ignore"):
-        terms = [terms[2 * at] + terms[2 * at + 1] for at in range(extra)] + terms[2 * extra :]
-        while len(terms) > 1:
-            terms = [terms[at] + terms[at + 1] for at in range(0, len(terms), 2)]
-    return terms[0]

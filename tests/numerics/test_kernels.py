@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 
+from emu.numerics.bitwise import BITWISE
 from emu.numerics.compression import CODECS
 from emu.numerics.formats import FLOATS, numpy_dtype
 from emu.numerics.kernels import NARROW, PLAIN, SATURATING, STORAGE, advance, extreme, random_key, uniform
@@ -26,9 +27,9 @@ def tuned():
     return TUNED
 
 
-@pytest.fixture(params=["plain", "tuned"])
+@pytest.fixture(params=["plain", "bitwise", "tuned"])
 def kernels(request):
-    return PLAIN if request.param == "plain" else request.getfixturevalue("tuned")
+    return {"plain": PLAIN, "bitwise": BITWISE}.get(request.param) or request.getfixturevalue("tuned")
 
 
 def patterns(name):
@@ -67,9 +68,9 @@ def test_casts_equal_ml_dtypes_apart_from_saturation(kernels, name):
 
 
 @narrow_formats
-def test_float64_is_rounded_once(name):
+def test_float64_is_rounded_once(kernels, name):
     just_above_a_tie = np.array([1 + FLOATS[name].roundoff + 2.0**-40])
-    assert float(narrowed(PLAIN, name, just_above_a_tie)[0]) == 1 + 2 * FLOATS[name].roundoff
+    assert float(narrowed(kernels, name, just_above_a_tie)[0]) == 1 + 2 * FLOATS[name].roundoff
 
 
 @narrow_formats
@@ -88,9 +89,10 @@ def test_addition_is_the_exact_sum_rounded(kernels, name, target):
 
 
 @narrow_formats
-def test_tuned_stochastic_rounding_has_the_plain_bits(tuned, name):
+def test_stochastic_rounding_has_the_plain_bits(tuned, name):
     values, key = samples(), random_key(3)
-    assert_same_bits(narrowed(tuned, name, values, key), narrowed(PLAIN, name, values, key))
+    for kernels in (BITWISE, tuned):
+        assert_same_bits(narrowed(kernels, name, values, key), narrowed(PLAIN, name, values, key))
 
 
 @pytest.mark.parametrize("name", ["int8_block", "mxfp8"])
@@ -149,6 +151,7 @@ from emu.numerics.precision import Precision
 threads = psutil.Process().num_threads()
 for wire, count in (("float32", 2**30), ("bfloat16", 1000), ("bfloat16", 2**30)):
     warm_up(Precision.of(wire=wire), count)
+    data.generate_bytes("normal", wire, 9, 0, 0, 2, "sum")
     print(*(name in sys.modules for name in ("ml_dtypes", "numba")))
 print(psutil.Process().num_threads() - threads)
 """
@@ -159,4 +162,4 @@ print(psutil.Process().num_threads() - threads)
         check=True,
         env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
     ).stdout
-    assert printed.splitlines() == ["False False", "True False", "True True", "0"]
+    assert printed.splitlines() == ["False False", "False False", "False True", "0"]
