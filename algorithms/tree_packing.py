@@ -14,6 +14,7 @@ from emu.algorithms.context import Choice, Context
 from emu.algorithms.parameters import whole
 from emu.algorithms.trees.candidates import Grower
 from emu.algorithms.trees.choice import MAX_CHUNKS, MAX_TREES, pipelined, quantity
+from emu.algorithms.trees.latency import quickest
 from emu.algorithms.trees.overlay import Overlay
 from emu.algorithms.trees.packing import optimum
 from emu.algorithms.trees.shares import Deadline, Packing, select
@@ -35,25 +36,31 @@ def choose(
     by_site = network.graph is not None and not network.graph.nics_limited
     overlay = (Overlay.of_sites if by_site else Overlay.of_nodes)(network, layout).for_trees()
     if overlay.size == 1:
-        packing, warnings = Packing.lone(overlay), []
-        ceiling = packing.rate
-    else:
-        packing, ceiling, warnings = _plan(overlay, most, context.seed, seconds)
-    choice = pipelined(context, overlay, packing, chunks)
-    assert choice.plan is not None
-    choice.plan["rate_ceiling_GBps"] = ceiling / 1e9 if ceiling < inf else None
+        return pipelined(context, overlay, Packing.lone(overlay), chunks)
+    deadline = Deadline(seconds)
+    fastest, ceiling, deadline.missed = _pack(overlay, most, context.seed, seconds)
+    size = max(context.count * context.wire_bytes, 1)
+    packing, spans = quickest(overlay, fastest, size, most, context.seed, deadline)
+
+    choice = pipelined(context, overlay, packing, chunks, spans)
+    choice.plan = {
+        "packed_rate_GBps": fastest.rate / 1e9,
+        "ceiling_GBps": ceiling / 1e9,
+        **(choice.plan or {}),
+    }
     choice.parameters["trees"] = most
-    choice.warnings += warnings
-    if trees is None and not warnings and packing.rate < 0.97 * ceiling:
+    choice.warnings += deadline.warnings("tree_packing")
+    if trees is None and not deadline.missed and fastest.rate < 0.97 * ceiling:
         choice.warnings.append(
-            f"tree_packing stopped at {len(packing.trees)} trees, which carry at least "
-            f"{packing.rate / ceiling:.0%} of the optimal rate. Set trees higher than {most} for more."
+            f"tree_packing stopped at {len(fastest.trees)} trees, which carry at least "
+            f"{fastest.rate / ceiling:.0%} of the optimal rate. For more, set trees above {most}."
         )
     return choice
 
 
 @lru_cache(maxsize=8)
-def _plan(overlay: Overlay, most: int, seed: int, seconds: float) -> tuple[Packing, float, list[str]]:
+def _pack(overlay: Overlay, most: int, seed: int, seconds: float) -> tuple[Packing, float, bool]:
+    """The packing of the highest rate, a rate that none exceeds, and whether time ran out."""
     deadline = Deadline(seconds)
     packing, ceiling, _ = optimum(overlay, most, seed, deadline)
     if most <= _FEW and packing.rate < 0.999 * ceiling:
@@ -62,4 +69,4 @@ def _plan(overlay: Overlay, most: int, seed: int, seconds: float) -> tuple[Packi
         wide = grower.candidates(inf, grower.useful_rate(inf, seed), seed, most == 1)[0]
         chosen = select(overlay, packing.trees + wide, most, 0.0, deadline)
         packing = max(packing, chosen, key=lambda option: option.rate)
-    return packing, ceiling, deadline.warnings("tree_packing")
+    return packing, ceiling, deadline.missed

@@ -160,7 +160,7 @@ def _find_header(
 
 
 def _rank(option: tuple[bool, int, int, str, list[str]]) -> tuple[bool, bool, int]:
-    """With no names to go by: a rarer delimiter that cuts the rows evenly is no accident, but a comma may be."""
+    """With no names to go by: commas can cut rows evenly by accident, which rarer delimiters do not."""
     several, _, width, delimiter, _ = option
     return several, several and delimiter != ",", width
 

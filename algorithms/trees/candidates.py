@@ -23,6 +23,7 @@ class Grower:
         self.overlay = overlay
         self.latency = (overlay.latency + overlay.latency.T) / 2
         self.hops = np.concatenate((overlay.hops, overlay.hops.transpose(1, 0, 2)), axis=2)
+        # How often an edge crosses each of its links, and whether two edges have a link in common.
         self.times = np.stack(
             [(self.hops == hop[..., None]).sum(axis=2) for hop in self.hops.T.swapaxes(1, 2)], 2
         )
@@ -100,7 +101,7 @@ class Grower:
     def candidates(self, height: float, least: float, seed: int, single: bool) -> tuple[list[Tree], float]:
         """Trees grown one after another on what the earlier ones left, and their total rate."""
         overlay, random = self.overlay, np.random.default_rng([seed, 3])
-        spare, trees, total = overlay.capacity.astype(float), [], 0.0
+        spare, trees, total = overlay.capacity.astype(float), list[Tree](), 0.0
         smallest_step = self.ceiling() / MAX_CANDIDATES
         while len(trees) < (1 if single else MAX_CANDIDATES):
             starts = random.permutation(overlay.size)[:_STARTS].tolist()

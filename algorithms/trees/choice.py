@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import ceil, sqrt
+from math import ceil, inf, sqrt
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,11 @@ from emu.errors import ScenarioError
 
 MAX_TREES, MAX_CHUNKS = 10_000, 100_000
 
-_FILL = 0.02  # the part of the time that filling the pipeline may take, at worst
-_MESSAGES = 60_000  # more chunks than this allows would cost the host more than they gain
-_LEAST_ROUNDS = 8  # however many trees there are
+_FILL = 0.03  # the part of the time that filling the pipeline would take if no other tree used the gaps
+# Each message costs the host time. So there are few, unless they are large and more of them gain much.
+_FEW_MESSAGES, _MANY_MESSAGES, _LARGE_MESSAGE = 50_000, 500_000, 2**16
+_SHARINGS = 2e7  # each message makes the timer work out the rates of all flows that share links
+_ROUNDS_PER_STEP = 8  # these lose about a twentieth of the rate to filling
 
 
 def quantity(name: str, value: Any, parse: Callable[[Any], float]) -> float:
@@ -28,37 +30,49 @@ def quantity(name: str, value: Any, parse: Callable[[Any], float]) -> float:
         raise ScenarioError(f"{name}: {error}") from None
 
 
-def pipelined(context: Context, overlay: Overlay, packing: Packing, chunks: int | None) -> Choice:
-    """The schedule of a packing, with its plan."""
+def pipelined(
+    context: Context, overlay: Overlay, packing: Packing, chunks: int | None, spans: np.ndarray | None = None
+) -> Choice:
+    """The schedule of a packing, with its plan. `spans` is the part of the time for which each tree runs."""
     trees, rate = packing.trees, packing.rate
-    shares = packing.rates / rate if len(trees) > 1 else np.ones(1)
+    seconds = max(
+        context.count * context.wire_bytes / rate,
+        context.count * context.item_bytes / context.network.core_bandwidth.min(),
+    )
+    rounds = max(1, min(chunks or _rounds(context, overlay, trees, seconds), context.count))
+
+    spans = np.ones(len(trees)) if spans is None else spans / spans.max()
+    shares = np.clip(spans * rounds - np.arange(rounds)[:, None], 0, 1) * (packing.rates if rate < inf else 1)
+    shares /= shares.sum()
     over_nodes = [_over_nodes(tree, overlay.members) for tree in trees]
-    rounds = chunks or _rounds(context, overlay, trees, shares, rate)
-    rounds = max(1, min(rounds, context.count))
+
     names = [context.network.node_names[node] for node in context.layout.cluster_nodes]
-    listed = []
-    for tree, nodes, share in zip(trees, over_nodes, shares.tolist(), strict=True):
-        entry = {
+    listed = [
+        {
             "root": names[nodes.root],
-            "share": share,
+            "share": float(share.sum()),
             "height_s": sum(tree.heights(overlay.latency)) / 2,
-            "chunk_bytes": round(share * context.count * context.item_bytes / rounds),
-            "edges": [[names[child], names[up]] for child, up in enumerate(nodes.up) if child != up],
+            "chunk_bytes": round(share[0] * context.count * context.item_bytes),
+            **_edges(nodes, names),
         }
-        if nodes.down != nodes.up:
-            entry["broadcast_edges"] = [
-                [names[up], names[to]] for to, up in enumerate(nodes.down) if to != up
-            ]
-        listed.append(entry)
-    plan = {"rate_GBps": rate / 1e9 if rate < np.inf else None, "trees": listed}
-    return Choice(Pipeline(over_nodes, shares, rounds), {"chunks": rounds}, plan)
+        for tree, nodes, share in zip(trees, over_nodes, shares.T, strict=True)
+    ]
+    plan = {"rate_GBps": rate / 1e9 if rate < inf else None, "trees": listed}
+    return Choice(Pipeline(over_nodes, shares), {"chunks": rounds}, plan)
+
+
+def _edges(tree: Tree, names: list[str]) -> dict[str, list[list[str]]]:
+    edges = {"edges": [[names[child], names[up]] for child, up in enumerate(tree.up) if child != up]}
+    if tree.down != tree.up:
+        edges["broadcast_edges"] = [[names[up], names[to]] for to, up in enumerate(tree.down) if to != up]
+    return edges
 
 
 def _over_nodes(tree: Tree, members: list[list[int]]) -> Tree:
     """The other nodes of a site hang in a chain from its first."""
 
     def parents(of_vertex: tuple[int, ...]) -> tuple[int, ...]:
-        found = {}
+        found: dict[int, int] = {}
         for nodes, parent in zip(members, of_vertex, strict=True):
             found |= dict(zip(nodes, [members[parent][0], *nodes], strict=False))
         return tuple(found[node] for node in range(len(found)))
@@ -66,22 +80,22 @@ def _over_nodes(tree: Tree, members: list[list[int]]) -> Tree:
     return Tree(members[tree.root][0], parents(tree.up), parents(tree.down))
 
 
-def _rounds(context: Context, overlay: Overlay, trees: list[Tree], shares: np.ndarray, rate: float) -> int:
+def _rounds(context: Context, overlay: Overlay, trees: list[Tree], seconds: float) -> int:
     """More chunks fill the pipeline sooner, and each costs its overhead: mTree's formula weighs the two.
 
     A tree's bytes over its rate are the same for all trees, so they can all have one number of chunks.
     """
-    layout, network = context.layout, context.network
-    nodes = list(layout.cluster_nodes)
-    on_cores = context.count * context.item_bytes / network.core_bandwidth[nodes].min()
-    seconds = max(context.count * context.wire_bytes / rate, on_cores)
+    layout, network, count = context.layout, context.network, len(trees)
     steps = max(sum(tree.heights(np.ones_like(overlay.latency))) for tree in trees)
     steps += 2 * (max(map(len, overlay.members)) - 1 + (max(layout.sizes) - 1).bit_length())
     if steps <= 1 or not seconds:
         return 1
-    overhead = network.message_overhead[nodes].max()
     latency = max(sum(tree.heights(overlay.latency)) for tree in trees)
-    messages = 2 * (len(trees) * (layout.nodes - 1) + layout.ranks - layout.nodes)
-    best = sqrt((steps - 1) * seconds / (overhead * len(trees)))
-    enough = (steps - 1) * seconds / (_FILL * (seconds + latency))
-    return ceil(min(best, enough, max(_MESSAGES / messages, _LEAST_ROUNDS)))
+    overhead = max(network.message_overhead.max(), network.sync_overhead.max())
+    best = sqrt((steps - 1) * seconds / (overhead * count))
+    fill = (steps - 1) * seconds / (seconds + latency)
+    messages = 2 * (count * (layout.nodes - 1) + layout.ranks - layout.nodes)  # in one round
+    large = min(_MANY_MESSAGES / messages, context.count * context.wire_bytes / count / _LARGE_MESSAGE)
+    affordable = max(_FEW_MESSAGES / messages, min(large, _ROUNDS_PER_STEP * fill))
+    timeable = max(_SHARINGS / (messages * max(overlay.sharers(trees), 1)), 4)
+    return ceil(min(best, fill / _FILL, affordable, timeable))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -56,7 +57,7 @@ class Overlay:
 
     @classmethod
     def of_sites(cls, network: Network, layout: Layout) -> Overlay:
-        """Where every site takes part, only linked sites are neighbours: a route between others saves no link."""
+        """If every site takes part, only linked sites are neighbours: other routes use the same links."""
         if (graph := network.graph) is None:
             return cls.of_nodes(network, layout)
         members: dict[int, list[int]] = {}
@@ -79,7 +80,7 @@ class Overlay:
         first = nodes[[group[0] for group in members]]
         apart = ~np.eye(size, dtype=bool)
         source, target = np.nonzero(apart)
-        chain = np.array([pair for group in members for pair in zip(group, group[1:], strict=False)], int)
+        chain = np.array([pair for group in members for pair in pairwise(group)], int)
         ahead, behind = nodes[chain.reshape(-1, 2)].T
         routes, delay = network.routes(
             np.concatenate((first[source], ahead, behind)), np.concatenate((first[target], behind, ahead))
@@ -124,6 +125,14 @@ class Overlay:
         """The bytes on each link, for each byte that the tree all-reduces."""
         own = tuple(range(self.size))
         return self.local + self.crossings(np.array(own + tree.down), np.array(tree.up + own))
+
+    def sharers(self, trees: Sequence[Tree]) -> int:
+        """How many pairs of vertices, of those that these trees use, meet another pair on some link."""
+        used, own = np.zeros(self.latency.shape, bool), np.arange(self.size)
+        for tree in trees:
+            used[own, tree.up] = used[tree.down, own] = True
+        crowded = self.crossings(*np.nonzero(used)) + self.local > 1 + self.symmetric
+        return int(np.append(crowded, False)[self.hops[used]].any(axis=1).sum())
 
     def cost(self, price: np.ndarray) -> np.ndarray:
         """Of a message between each pair, given a price for each link."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from emu.algorithms.trees.overlay import Overlay, Tree
 from emu.algorithms.trees.shares import Deadline, Packing, share
-from emu.algorithms.trees.spanning import centred, cheapest_pair, prim
+from emu.algorithms.trees.spanning import centred, cheapest_pair, prim, shallow_pair
 
 _EXACT = 1 - 1e-8
 _ROUNDS = 200
@@ -96,10 +96,7 @@ def _shallow_trees(
 
 def _shallow(overlay: Overlay, price: np.ndarray, root: int, usual: float) -> Tree:
     """A cheap tree of little depth. `usual` is the price of an average edge."""
-    cost, length = overlay.cost(price), overlay.length * (_DEPTH_COST * usual)
-    if overlay.symmetric:
-        return centred(prim(cost + cost.T, root, length), overlay.length)
-    return Tree(root, prim(cost.T, root, length.T / 2), prim(cost, root, length / 2))
+    return shallow_pair(overlay, overlay.cost(price), root, overlay.length * (_DEPTH_COST * usual))
 
 
 def balance(overlay: Overlay, count: int, deadline: Deadline) -> list[Tree]:

@@ -1,7 +1,7 @@
 """Runs several trees at once, each reducing its share of the tensor to its root and broadcasting it back.
 
 The tensor is cut into rounds, and each round into one chunk for every tree. Trees on one link take turns
-chunk by chunk, so equal numbers of chunks give each its planned share of the link.
+chunk by chunk, so chunks in proportion to the trees' rates give each its planned share of the link.
 """
 
 from __future__ import annotations
@@ -17,79 +17,65 @@ from emu.algorithms.trees.overlay import Tree
 from emu.algorithms.views import View
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pipeline:
     """The trees are over nodes. A node's first rank speaks for it, so that a link carries one flow."""
 
     trees: Sequence[Tree]
-    shares: np.ndarray
-    rounds: int
+    shares: np.ndarray  # [round, tree], of the whole tensor
 
     def __call__(self, world: Group, data: View) -> None:
-        node, rounds = world.node, list(data.split(self.rounds))
-        parts = self._chunks(rounds) if node.rank == 0 else {}
+        node, (rounds, count) = world.node, self.shares.shape
+        ends = np.cumsum(self.shares.ravel())
+        cuts = [0, *np.rint(ends / ends[-1] * len(data)).astype(int).tolist()]
+        trees = self.trees if node.rank == 0 else ()
+        roles = [_Role(world.across_nodes, tree, tag) for tag, tree in enumerate(trees)]
         gathering = node.lane()
-        for part in rounds if node.size > 1 else ():
-            reduce(gathering, part)
-            for number in parts:
-                gathering.signal(0, ("gathered", number))
-        for number, chunks in parts.items():
-            _Role(world.across_nodes, self.trees[number], number, node.size > 1).write(chunks)
-        for part in rounds if node.size > 1 else ():
-            for number in parts:
-                node.wait(0, ("done", number))
-            broadcast(node, part)
-
-    def _chunks(self, rounds: list[View]) -> dict[int, list[View]]:
-        """Each tree's chunk of every round, for the trees that have any elements."""
-        ends = np.concatenate(([0], np.cumsum(self.shares)[:-1], [1]))
-        cuts = {count: np.rint(ends * count).astype(int).tolist() for count in {len(part) for part in rounds}}
-        chunks = {
-            number: [part[cuts[len(part)][number] : cuts[len(part)][number + 1]] for part in rounds]
-            for number in range(len(self.trees))
-        }
-        return {number: views for number, views in chunks.items() if any(views)}
+        around = (gathering, node) if node.size > 1 else (None, None)
+        for turn in range(rounds):
+            cut = cuts[turn * count : (turn + 1) * count + 1]
+            reduce(gathering, data[cut[0] : cut[-1]])
+            for role, start, stop in zip(roles, cut, cut[1:], strict=False):
+                if start < stop:
+                    role.write(data[start:stop], *around)
+            broadcast(node, data[cut[0] : cut[-1]])
 
 
 class _Role:
-    """One node's part in one tree. Each edge that leaves the node has a lane, so that none waits for another."""
+    """One node's part in one tree. Each edge out of the node has a lane, so that none waits for another."""
 
-    def __init__(self, leaders: Group, tree: Tree, number: int, shared: bool) -> None:
-        self.leaders, self.tree, self.number, self.shared = leaders, tree, number, shared
-        self.me = leaders.rank
-
-    def write(self, chunks: list[View]) -> None:
-        me, tree, number = self.me, self.tree, self.number
-        up, down = ("up", number), ("down", number)
-        sources, targets = (
-            [child for child, parent in enumerate(parents) if parent == me != child]
+    def __init__(self, leaders: Group, tree: Tree, tag: int) -> None:
+        self.me, self.tree, self.tag = leaders.rank, tree, tag
+        self.sources, targets = (
+            [child for child, parent in enumerate(parents) if parent == self.me != child]
             for parents in (tree.up, tree.down)
         )
-        is_root = me == tree.root
-        adding = self.leaders.lane()
-        sending = self.leaders.lane() if sources and not is_root else adding
-        taking = adding if is_root else self.leaders.lane()
-        # The lane that takes a chunk in has nothing else to do, so it can serve one edge itself.
-        own = targets[:1] if not is_root else []
-        others = {target: self.leaders.lane() for target in targets[len(own) :]}
-        for chunk in chunks:
-            if self.shared:
-                adding.wait(me, ("gathered", number))
-            for source in sources:
-                adding.receive_reduce(chunk, source, up)
-            if not is_root:
-                self._hand_over(adding, sending)
-                sending.send(chunk, tree.up[me], up)
-                taking.receive(chunk, tree.down[me], down)
-            for target, lane in others.items():
-                self._hand_over(taking, lane)
-                lane.send(chunk, target, down)
-            if self.shared:
-                taking.signal(me, ("done", number))
-            for target in own:
-                taking.send(chunk, target, down)
+        is_root = self.me == tree.root
+        self.adding = leaders.lane()
+        self.sending = leaders.lane() if self.sources and not is_root else self.adding
+        self.taking = self.adding if is_root else leaders.lane()
+        # The lane that takes a chunk from above has nothing to add, so it can serve one edge itself.
+        self.targets = [(target, leaders.lane()) for target in targets[not is_root :]]
+        self.targets += [(target, self.taking) for target in targets[: not is_root]]
 
-    def _hand_over(self, lane: Group, other: Group) -> None:
-        if other is not lane:
-            lane.signal(self.me, "next")  # each wait is written right after its signal, so one tag serves all
-            other.wait(self.me, "next")
+    def write(self, chunk: View, after: Group | None, before: Group | None) -> None:
+        """One chunk, up and down: after one lane's present point, and before another lane goes on."""
+        me, tree, up, down = self.me, self.tree, ("up", self.tag), ("down", self.tag)
+        _hand_over(after, self.adding)
+        for source in self.sources:
+            self.adding.receive_reduce(chunk, source, up)
+        if me != tree.root:
+            _hand_over(self.adding, self.sending)
+            self.sending.send(chunk, tree.up[me], up)
+            self.taking.receive(chunk, tree.down[me], down)
+        _hand_over(self.taking, before)
+        for target, lane in self.targets:
+            _hand_over(self.taking, lane)
+            lane.send(chunk, target, down)
+
+
+def _hand_over(lane: Group | None, other: Group | None) -> None:
+    """Each wait is written right after its signal, so one tag serves them all."""
+    if lane is not None and other is not None and lane is not other:
+        lane.signal(lane.rank, "next")
+        other.wait(other.rank, "next")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import monotonic
 
@@ -13,6 +13,10 @@ from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 from emu.algorithms.trees.overlay import Overlay, Tree
 from emu.errors import EmuError
 from emu.units import show_time
+
+_BRANCHES = (
+    1000  # of the search for integers: a limit on work, unlike one on time, gives the same plan anywhere
+)
 
 
 @dataclass(frozen=True)
@@ -70,11 +74,14 @@ def _loads(overlay: Overlay, trees: Sequence[Tree]) -> tuple[sparse.csc_array, n
     return sparse.csc_array(load * alone), alone
 
 
-def share(overlay: Overlay, trees: Sequence[Tree]) -> tuple[Packing, np.ndarray]:
-    """The best rates; and a price for each link, at which each tree in use costs 1 and none costs less."""
+def share(
+    overlay: Overlay, trees: list[Tree], worth: Callable[[list[Tree]], np.ndarray] | None = None
+) -> tuple[Packing, np.ndarray]:
+    """The best rates; and link prices at which no tree costs less than its worth, which is 1 by default."""
     loads, alone = _loads(overlay, trees)
+    gain = alone * worth(trees) if worth else alone
     tight = {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9}
-    found = linprog(-alone / alone.max(), A_ub=loads, b_ub=np.ones(loads.shape[0]), options=tight)
+    found = linprog(-gain / alone.max(), A_ub=loads, b_ub=np.ones(loads.shape[0]), options=tight)
     if found.status != 0:
         raise EmuError(f"HiGHS could not share the links among {len(trees)} trees: {found.message}")
     price = np.maximum(-found.ineqlin.marginals, 0) * alone.max() / overlay.capacity
@@ -107,9 +114,9 @@ def select(overlay: Overlay, trees: Sequence[Tree], most: int, least: float, dea
             constraints=LinearConstraint(sparse.block_array(rows), ub=limits),
             integrality=np.repeat([0, 1], count),
             bounds=Bounds(0, 1),
-            options={"time_limit": deadline.left, "mip_rel_gap": 0.005},
+            options={"time_limit": deadline.left, "mip_rel_gap": 0.005, "node_limit": _BRANCHES},
         )
-        deadline.missed |= found.status == 1
+        deadline.missed |= not found.success and deadline.passed()
         if found.x is not None and found.x[count:].max() > 0.5:
             plans.append(Packing.of(overlay, trees, found.x[:count] * alone * (found.x[count:] > 0.5)))
     return max(plans, key=lambda plan: plan.rate)

@@ -1,13 +1,13 @@
 """Cheapest spanning trees of a dense matrix of costs, in which a missing edge is infinite.
 
-A planner asks for thousands, and networkx takes about a hundred times as long over each.
+A planner asks for thousands, some with a cost for depth or from every root, which networkx does not offer.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from emu.algorithms.trees.overlay import Tree
+from emu.algorithms.trees.overlay import Overlay, Tree
 
 
 def prim(cost: np.ndarray, root: int, length: np.ndarray | None = None) -> tuple[int, ...]:
@@ -30,7 +30,7 @@ def prim(cost: np.ndarray, root: int, length: np.ndarray | None = None) -> tuple
 def centred(parents: tuple[int, ...], length: np.ndarray) -> Tree:
     """The same edges, running both ways, from the root that gives the least height."""
     children: list[list[int]] = [[] for _ in parents]
-    order = []
+    order: list[int] = []
     for vertex, parent in enumerate(parents):
         (order if vertex == parent else children[parent]).append(vertex)
     far = np.zeros(length.shape)
@@ -48,8 +48,15 @@ def centred(parents: tuple[int, ...], length: np.ndarray) -> Tree:
         vertex, below = parents[vertex], vertex
 
 
+def shallow_pair(overlay: Overlay, cost: np.ndarray, root: int, length: np.ndarray) -> Tree:
+    """Cheap trees up and down, in which each vertex also pays the `length` of its way from the root."""
+    if overlay.symmetric:
+        return centred(prim(cost + cost.T, root, length), length)
+    return Tree(root, prim(cost.T, root, length.T / 2), prim(cost, root, length / 2))
+
+
 class Arborescences:
-    """The cheapest tree out of every root at once: Edmonds' contraction, carried on until one vertex is left."""
+    """The cheapest tree out of every root at once: Edmonds' contraction, until one vertex is left."""
 
     def __init__(self, cost: np.ndarray) -> None:
         size = self.size = len(cost)

@@ -194,7 +194,7 @@ def _paths(number: np.ndarray, latency: np.ndarray) -> np.ndarray:
     length = np.where(number >= 0, np.rint(latency * 1e9) + 2.0**-10, inf)
     tree = dijkstra(csgraph_from_dense(length, null_value=inf), return_predecessors=True)[1]
     np.fill_diagonal(tree, np.arange(len(tree)))
-    source, at = np.indices(number.shape)
+    source, at = np.meshgrid(*[np.arange(len(number))] * 2, indexing="ij")
     lower, before = source > at, np.where(number >= 0, source, tree)
     forth: list[np.ndarray] = []
     back = []
