@@ -72,6 +72,6 @@ def choose(context: Context, *, segments: int | None = None) -> Choice:
                 f"double_binary_tree uses {segments} segments to keep the schedule small. "
                 f"segments = {balanced} would fill its pipeline better."
             )
-    segments = whole("segments", segments)
+    segments = whole("segments", segments, most=1_000_000)
     filled = min(segments, max(1, (context.count + 1) // 2))  # the rest would be empty
     return Choice(partial(double_binary_tree, segments=filled), {"segments": segments}, warnings=warnings)

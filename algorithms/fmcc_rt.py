@@ -29,7 +29,7 @@ def fmcc_rt(world: Group, data: View, *, settings: Settings) -> None:
     alone = node.size == 1  # then it has nothing to share, and works in place
     result = data if alone else node.shared("fmcc_rt", len(data))
     slices, own = result.chunks(settings.slice_count), data.chunks(settings.slice_count)
-    chunks = result.chunks(settings.slice_count * settings.slices_per_chunk)
+    chunks = result.chunks(min(settings.slice_count * settings.slices_per_chunk, len(data) or 1))
     led = range(node.rank, len(chunks) if node.rank < settings.leaders else 0, settings.leaders)
     window = [world.lane() for _ in led[: settings.window]]
     if not alone:
@@ -150,12 +150,13 @@ def _shape(shape: Any, nodes: int) -> tuple[int, ...]:
         shape = {"ring": [nodes, 1, 1], "tree": [1, 1, nodes]}.get(plain(shape), shape)
     if not isinstance(shape, list | tuple) or len(shape) != 3:
         raise ScenarioError(
-            f'shape is "ring", "tree", or the sizes of two rings and a tree, as [{nodes}, 1, 1]; not {shape!r}'
+            f'shape must be "ring", "tree", or the sizes of two rings and a tree, as [{nodes}, 1, 1]; '
+            f"not {shape!r}"
         )
     sizes = tuple(whole("each size in shape", size) for size in shape)
     if prod(sizes) != nodes:
         raise ScenarioError(
-            f"the product of shape {list(sizes)} is {prod(sizes)}, but the call has {nodes} node{'s' * (nodes > 1)}. "
-            "Make them equal, or leave shape out to have it tuned."
+            f"the product of shape {list(sizes)} is {prod(sizes)}, but the call has {nodes} "
+            f"node{'s' * (nodes > 1)}. Make them equal, or leave shape out to have it tuned."
         )
     return sizes

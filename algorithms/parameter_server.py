@@ -1,6 +1,7 @@
 """Parameter server: k ranks, evenly spaced, own a shard each. All ranks push to them and pull from them.
 
-With P ranks and n bytes, a server takes in P-1 pushes of n/k bytes: 2k(P-1) messages and 2n(P-1) bytes in all.
+With P ranks and n bytes, a server takes in P-1 pushes of n/k bytes.
+All ranks together send 2k(P-1) messages and 2n(P-1) bytes.
 """
 
 from functools import partial

@@ -57,7 +57,8 @@ def find_order(schedule: Schedule) -> list[int]:
 
 def _deadlock(schedule: Schedule, blocked: set[int]) -> ScheduleDeadlockError:
     stuck_at = {int(schedule.lane[op]): op for op in blocked}
-    path, op = {}, min(blocked)
+    path: dict[int, None] = {}
+    op = min(blocked)
     while op not in path:
         path[op] = None
         op = stuck_at[int(schedule.lane[schedule.match[op]])]

@@ -27,3 +27,23 @@ def test_auto_refuses_when_it_can_time_nothing(monkeypatch):
     monkeypatch.setattr("emu.algorithms.auto.operation_limit", lambda ranks: 5)
     with pytest.raises(emu.CapacityError, match="Name one yourself"):
         emu.predict(tables([1] * 8, "auto", 8))
+
+
+@pytest.fixture
+def sites(tmp_path):
+    pairs = ("a,b", "a,c", "a,d", "b,c", "b,d", "c,d")
+    links = tmp_path / "links.csv"
+    links.write_text("a,b,bandwidth,latency\n" + "".join(f"{pair},1 Gbit/s,1 ms\n" for pair in pairs))
+    return {"links": str(links), "ranks_per_node": 2}
+
+
+def test_auto_considers_the_tree_planners_on_a_graph(sites):
+    allreduce = {"algorithm": ["auto", "mtree", "tree_packing"], "size": "16 MiB"}
+    auto, *planners = emu.predict({"cluster": sites, "allreduce": allreduce})
+    assert auto.time_s <= min(planner.time_s for planner in planners)
+
+
+def test_a_tree_planner_can_run_between_nodes(sites):
+    around = [{"name": "multi_lane", "between": name} for name in ("mtree", "tree_packing")]
+    results = emu.check({"cluster": sites, "allreduce": {"algorithm": around, "count": 1001}})
+    assert [result.correct for result in results] == [True, True]
