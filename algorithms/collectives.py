@@ -34,7 +34,7 @@ def all_to_all(group: Group, data: View, root: int) -> None:
     steps = np.arange(1, group.size)
     to, source = (group.rank + steps) % group.size, (group.rank - steps) % group.size
     group.exchange(sent[to], to, received[source], source)
-    for peer in source:
+    for peer in source.tolist():
         group.copy(sent[peer], received[peer])
 
 
@@ -73,4 +73,4 @@ _WRITERS = {
 
 def writer(collective: Collective) -> Writer:
     """The schedule of any collective but the all-reduce, whose algorithm is the user's choice."""
-    return partial(_WRITERS[collective.name], root=collective.root)  # type: ignore[arg-type]
+    return partial(_WRITERS[collective.name], root=collective.root)

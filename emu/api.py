@@ -12,28 +12,34 @@ from emu.sweeps.driver import Spread, sweep
 from emu.sweeps.points import Task
 
 
-def run(scenario: Source, overrides: Mapping[str, Any] | None = None) -> Results:
+def run(scenario: Source, overrides: Mapping[str, Any] | None = None, **spread: Any) -> Results:
     """Run a scenario (a file, or its tables) on real processes. `overrides` is as `--set`.
 
+    It also takes `workers`, `dask` and `resume`, which are as the options of those names.
     Bad input raises ScenarioError. A point that fails keeps its row, with `status` and `error` set.
     """
-    return _sweep("run", scenario, overrides)
+    return _sweep("run", scenario, overrides, **spread)
 
 
-def predict(scenario: Source, overrides: Mapping[str, Any] | None = None) -> Results:
+def predict(scenario: Source, overrides: Mapping[str, Any] | None = None, **spread: Any) -> Results:
     """As `run`, with the timer alone: no processes, no payload, no verdict."""
-    return _sweep("predict", scenario, overrides)
+    return _sweep("predict", scenario, overrides, **spread)
 
 
-def check(scenario: Source, overrides: Mapping[str, Any] | None = None) -> Results:
+def check(scenario: Source, overrides: Mapping[str, Any] | None = None, **spread: Any) -> Results:
     """As `run`, with the checker alone: `correct` says whether each algorithm is proved."""
-    return _sweep("check", scenario, overrides)
+    return _sweep("check", scenario, overrides, **spread)
 
 
-def _sweep(command: str, source: Source, overrides: Mapping[str, Any] | None) -> Results:
+def train(scenario: Source, overrides: Mapping[str, Any] | None = None, **spread: Any) -> Results:
+    """As `run`, training the network of `[train]`. Each row also holds its final `weights`."""
+    return _sweep("train", scenario, overrides, **spread)
+
+
+def _sweep(command: str, source: Source, overrides: Mapping[str, Any] | None, **spread: Any) -> Results:
     scenario = Scenario.load(source, overrides)
     results = Results((), scenario.filled(), command)
-    sweep(scenario, Task(command), results, Spread())
+    sweep(scenario, Task(command), results, Spread(**spread))
     refuse_if_all_bad(scenario, results)
     return results
 

@@ -98,7 +98,7 @@ class Cluster:
         return result
 
     def run(self, function: Callable[..., Any], *args: Any, **options: Any) -> list[Any]:
-        """Call `function(comm, *args)` in every rank, and return the values. Takes the keys of `[allreduce]`."""
+        """Call `function(comm, *args)` in every rank, and return the values. `options` as for `allreduce`."""
         self.last_job = job = self._launch(options).function(function, args)
         job.check()
         return [rank.value for rank in job.ranks]

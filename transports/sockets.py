@@ -38,7 +38,7 @@ class Endpoint:
             socket.setsockopt(zmq.RECONNECT_IVL, 10)
             socket.connect(self._address(rank))
         socket.send(self._pack(header), _MORE)
-        socket.send(payload.data, copy=not lend)
+        socket.send(payload.data, 0, copy=not lend)
 
     def receive(self) -> Iterator[tuple[Any, np.ndarray]]:
         """Every message that has come, as its header and its payload."""

@@ -43,11 +43,11 @@ def measure(
 ) -> None:
     """Fill in `result`, and move `conditions` on.
 
-    A scenario's iterations are consecutive calls. A call with the user's `tensors` is one call: its
-    iterations replay the same moment, its outputs are returned, and error feedback carries over.
+    A scenario's iterations are consecutive calls. A call from Python, which has a `feedback_key`, is one
+    call: its iterations replay the same moment, and error feedback carries over to the next.
     """
     topology, precision = conditions.topology, request.precision
-    preload = [[__name__, "load_kernels", precision.as_dict(), request.count]]
+    preload = [[__name__, "load_kernels", precision.as_dict(), request.count * topology.layout.ranks]]
     with session.ranks(
         topology.layout, preload if precision.dtype != "float32" or precision.recodes else None
     ) as crew:
@@ -56,7 +56,7 @@ def measure(
         describe_plan(result, loaded.plan, topology)
         seat = Seat(crew, loaded)
         trial = Trial(crew, seat, request, run, conditions.calls[0], feedback_key or "", tensors)
-        timing = _Timing(trial, loaded.plan.costs, conditions, run, replays=tensors is not None)
+        timing = _Timing(trial, loaded.plan.costs, conditions, run, replays=feedback_key is not None)
         try:
             outcomes = (
                 timing.on_wall_clock(result) if run.clock == "wall" else timing.on_virtual_clock(result)
@@ -66,10 +66,10 @@ def measure(
         typical = describe_timelines(result, timing.timelines, topology)
         result.timelines = [typical] if keep else []
         _describe_outcomes(result, outcomes)
-        if tensors is not None:
+        if feedback_key is not None:
             trial.keep_remainders()
-            pairs = zip(trial.tensors(), tensors, strict=True)
-            result.outputs = [output.reshape(tensor.shape).copy() for output, tensor in pairs]
+            shape = tensors[0].shape if tensors else -1
+            result.outputs = [output.reshape(shape).copy() for output in trial.tensors()]
         seat.free()
 
 
@@ -142,8 +142,8 @@ class _Timing:
         predicted = median(timeline.seconds for timeline in self.timelines)
         if result.time_s and abs(result.time_s / predicted - 1) > _FAR and not result.host_bound:
             result.warnings.append(
-                f"the measured time is {result.time_s / predicted - 1:+.0%} from the predicted {show_time(predicted)}. "
-                "Trust neither to better than that; a larger run.dilation may settle it."
+                f"the measured time is {result.time_s / predicted - 1:+.0%} from the predicted "
+                f"{show_time(predicted)}. Trust neither to better than that; a larger dilation may help."
             )
         return warm + outcomes
 

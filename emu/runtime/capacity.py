@@ -33,8 +33,8 @@ def check_memory(shared: int, private: int) -> None:
     available = available_memory()
     if shared + private > available:
         raise CapacityError(
-            f"the run needs {show_size(shared + private)} of memory, and {show_size(available)} is available. "
-            f"Use fewer ranks or smaller tensors, {_PREDICT}."
+            f"the run needs {show_size(shared + private)} of memory, and {show_size(available)} is "
+            f"available. Use fewer ranks or smaller tensors, {_PREDICT}."
         )
     space = free_space()
     if space is not None and shared > space:
@@ -56,8 +56,8 @@ def check_processes(layout: Layout) -> None:
             limits.append(most - (_number(f"{folder}/pids.current") or 0))
     if limits and needed > min(limits):
         raise CapacityError(
-            f"{layout.ranks:,} ranks need {needed:,} processes and threads, and the limit leaves {min(limits):,}. "
-            f"Raise it (ulimit -u; in Docker, --pids-limit), use fewer ranks, {_PREDICT}."
+            f"{layout.ranks:,} ranks need {needed:,} processes and threads, and the limit leaves "
+            f"{min(limits):,}. Raise it (ulimit -u; in Docker, --pids-limit), use fewer ranks, {_PREDICT}."
         )
 
 

@@ -117,7 +117,7 @@ class Crew:
                 self._exited(*rest)
             elif name == "refused":
                 raise CapacityError(
-                    f"the system refused to start more than {rest[1]} of {self.layout.ranks} ranks: {rest[0]}. "
+                    f"the system would start only {rest[1]} of {self.layout.ranks} ranks: {rest[0]}. "
                     "Raise its limits (ulimit -u, ulimit -n), use fewer ranks, or use `emu predict`."
                 )
             elif name == "crashed":

@@ -132,7 +132,7 @@ class Program:
         }
 
     def _settles(self, op: int, node: int) -> Iterator[tuple[int, int, int, int, int]]:
-        """The parts of what `op` creates that cross the wire, there or anywhere: they are rounded at birth."""
+        """The parts of what `op` creates that cross the wire anywhere: they are rounded at birth."""
         for offset, length, value, index, _ in self.proof.trace.pieces[op]:
             ranges = self.values.crossings.get(value, [])
             at = max(bisect_right(ranges, (index, inf)) - 1, 0)

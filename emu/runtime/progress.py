@@ -60,7 +60,7 @@ class Progress:
     def run(self) -> None:
         """Until the control channel ends, which is how a rank learns that its parent has gone."""
         inbox, pipe, control = self.endpoint.inbox, self._signals.inbox, self.channel.fileno()
-        always = [(inbox, _READ), (pipe, _READ), (control, _READ)]
+        always: list[Any] = [(inbox, _READ), (pipe, _READ), (control, _READ)]
         while not self.channel.closed:
             self._advance()
             watched = always + [(full, _WRITE) for full in self._signals.flush()]
@@ -92,7 +92,7 @@ class Progress:
             try:
                 wanted = lane.send(value)
                 while wanted in self._delivered:
-                    wanted = lane.send(self._delivered.pop(wanted))  # type: ignore[arg-type]
+                    wanted = lane.send(self._delivered.pop(wanted))
             except StopIteration:
                 continue
             if isinstance(wanted, tuple):

@@ -75,7 +75,7 @@ _early: list[Spawned] = []
 def start_early() -> None:
     """Let a launcher do its imports while this process does its own."""
     _early.append(Spawned())
-    atexit.register(lambda: [unused.close() for unused in _early])
+    atexit.register(lambda: _early.pop().close() if _early else None)
 
 
 def spawn() -> Spawned:

@@ -42,7 +42,7 @@ class Part:
         self.lanes = [0] + [at + 1 for at, step in enumerate(self.steps[:-1]) if step.last]
         # step -> (offset, length, value, index, operands swapped, value complete)
         self.pieces: dict[int, list[list[int]]] = packed["pieces"]
-        # step -> (offset, length, value, index, where its encoding is kept or -1): what is rounded for the wire
+        # step -> (offset, length, value, index, where its encoding is kept or -1): rounded for the wire
         self.settles: dict[int, list[list[int]]] = packed["settles"]
         # step -> (offset, length, bytes, where they are kept or -1): a message in a block format
         self.blocks: dict[int, list[list[int]]] = packed["blocks"]

@@ -150,7 +150,8 @@ class Trial:
     def _finish(self, watch: Watch, start: float, timeline: Timeline | None) -> Outcome:
         try:
             reports = list(watch.gather("done", self._when).values())
-        except RankFailedError as error:
+        except RankFailedError as seen:
+            error: EmuError = seen
             planted = timeline.stopped_by if timeline else None
             if timeline and planted and (error.rank in planted.ranks or not planted.fatal):
                 scripted = failure(timeline, planted, self._request.algorithm.name)

@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
-
 from emu.algorithms.library import Algorithm
 from emu.errors import ScenarioError
 from emu.names import nearest, plain
 from emu.numerics.data import GENERATORS
 from emu.numerics.formats import format_name
 from emu.numerics.precision import Precision
-from emu.scenario.fields import Index, Name, Section, Size, reader
+from emu.scenario.fields import Field, Index, Name, Section, Size, reader
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, WithJsonSchema, model_validator
+from pydantic import WithJsonSchema, model_validator
 
 from emu.errors import ScenarioError
 from emu.names import plain
 from emu.scenario.fields import (
     Count,
     Factor,
+    Field,
     Moment,
     Name,
     PerNode,

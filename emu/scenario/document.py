@@ -150,6 +150,8 @@ def _full_key(key: str) -> str:
     if field not in fields:
         advice = f"It belongs under [{homes[0]}]." if (homes := _homes(field)) else nearest(field, fields)
         raise ScenarioError(f"{key}: unknown key. {advice}")
+    if "." in rest and field not in ("algorithm", "wire"):
+        raise ScenarioError(f"{key}: unknown key. Only an algorithm and a wire have keys of their own.")
     return key
 
 

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
-
-from emu.scenario.fields import Index, Name, Section, Time
+from emu.scenario.fields import Field, Index, Name, Section, Time
 from emu.units import show_time
 
 Failure = Literal["rank_failed", "timeout", "deadlock", "mismatch", "wrong_result", "wrong_algorithm"]
@@ -68,4 +66,5 @@ def describe(outcome: Mapping[str, Any]) -> str:
     show = show_time if key.endswith("_time") else lambda value: f"{value:.3g}" if key in _LIMITS else value
     if outcome["status"] == "unchecked":
         return f"expect.{key} = {show(expected)} is unchecked: this run did not measure it"
-    return f"expect.{key} = {show(expected)} is {outcome['status']}: got {'none' if actual is None else show(actual)}"
+    got = "none" if actual is None else show(actual)
+    return f"expect.{key} = {show(expected)} is {outcome['status']}: got {got}"

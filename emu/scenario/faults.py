@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from emu.scenario.fields import Count, Factor, Index, Moment, Name, Section, Time
+from emu.scenario.fields import Count, Factor, Field, Index, Moment, Name, Section, Time
 
 # The keys that each kind takes, beyond its target and its start.
 _TAKES = {

@@ -6,13 +6,16 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema
+import pydantic
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, WithJsonSchema
 
 from emu import units
 from emu.errors import ScenarioError
 from emu.names import nearest, plain
 
 T = TypeVar("T")
+# Untyped, since a default is written as a user would write it ("10 us"), not as it is held.
+Field: Callable[..., Any] = pydantic.Field
 
 
 def reader(read: Callable[[Any], Any]) -> BeforeValidator:
@@ -30,6 +33,8 @@ def reader(read: Callable[[Any], Any]) -> BeforeValidator:
 def _whole(value: Any) -> Any:
     if isinstance(value, bool) or (isinstance(value, str) and not value.strip().isdigit()):
         raise ScenarioError(f"must be a whole number, not {value!r}")
+    if isinstance(value, list):
+        raise ScenarioError(f"must be one whole number. To try each of {value}, put the key under [sweep].")
     return value.item() if hasattr(value, "item") else value
 
 

@@ -37,7 +37,7 @@ class Point:
 
     @classmethod
     def of(cls, variant: Variant) -> Point:
-        tables = {"expect": {}} | variant.tables
+        tables: Document = {"expect": {}} | variant.tables
         read: dict[str, Any] = {
             name: section(name).read(tables[name], name) for name in SECTIONS if name in tables
         }

@@ -5,11 +5,9 @@ from __future__ import annotations
 from math import isfinite
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
-
 from emu.errors import ScenarioError
 from emu.names import plain
-from emu.scenario.fields import Count, Index, Name, Section, Time, reader
+from emu.scenario.fields import Count, Field, Index, Name, Section, Time, reader
 
 
 def _dilation(value: Any) -> Any:

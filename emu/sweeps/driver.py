@@ -23,7 +23,7 @@ class Spread:
 
     workers: int | None = None  # None: as many as there are cores, if the sweep turns out to be long
     dask: str | None = None
-    resume: Path | None = None
+    resume: str | Path | None = None
 
 
 def sweep(
@@ -38,7 +38,7 @@ def sweep(
         if spread.resume:
             from emu.sweeps.journal import Journal
 
-            journal = Journal(spread.resume, task, scenario.points)
+            journal = Journal(Path(spread.resume), task, scenario.points)
             done |= journal.finished()
         pending = {number: prepared for number, prepared in points.items() if number not in done}
 

@@ -20,6 +20,7 @@ from emu.errors import EmuError, ScenarioError
 from emu.results import Record
 from emu.scenario.model import Point
 from emu.scenario.sweep import Variant
+from emu.shipping import pack
 from emu.sweeps.points import Task, Worker
 
 # multiprocessing's own workers would import the user's __main__ again, and outlive a killed parent.
@@ -43,7 +44,7 @@ def _on_cores(task: Task, variants: dict[int, Variant], workers: int) -> Iterato
 
         def hand_out(connection: Connection) -> None:
             if item := next(waiting, None):
-                connection.send_bytes(cloudpickle.dumps((task, item[1])))
+                connection.send_bytes(pack((task, item[1])))
                 selector.register(connection, selectors.EVENT_READ, (connection, item[0]))
 
         for connection in [_start_worker(stack) for _ in range(min(workers, len(variants)))]:
@@ -97,7 +98,7 @@ def serve(descriptor: int) -> None:
         while True:
             task, variant = cloudpickle.loads(connection.recv_bytes())
             worker = worker or Worker(task)
-            connection.send_bytes(cloudpickle.dumps(worker.work(worker.prepare(Point.of(variant)))))
+            connection.send_bytes(pack(worker.work(worker.prepare(Point.of(variant)))))
     except (EOFError, OSError, KeyboardInterrupt):
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     finally:

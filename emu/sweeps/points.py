@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -20,6 +20,7 @@ from emu.topology.model import Topology
 
 if TYPE_CHECKING:
     from emu.runtime.session import Session
+    from emu.training.setup import Setup
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Prepared:
     point: Point
     topology: Topology
     request: Request
+    training: Setup | None = None
 
     def conditions(self) -> Conditions:
         return Conditions(self.topology, self.point.faults, self.point.run.seed)
@@ -99,12 +101,26 @@ class Worker(ExitStack):
             from emu.runtime.jobs.launch import check_script
 
             check_script(self.task.script[0])
+        if self.command == "train" or (self.command == "predict" and "train" in point.others):
+            from emu.training.setup import set_up
+
+            return replace(prepared, training=set_up(point, topology, training=self.command == "train"))
         return prepared
 
     def work(self, prepared: Prepared) -> Record:
-        record = self._exec(prepared) if self.command == "exec" else self._allreduce(prepared)
+        if prepared.training:
+            record = self._train(prepared.training, prepared.conditions())
+        else:
+            record = self._exec(prepared) if self.command == "exec" else self._allreduce(prepared)
         conclude(record, prepared.point, ran=self.command not in ("predict", "check"))
         return record
+
+    def _train(self, setup: Setup, conditions: Conditions) -> Record:
+        from emu.training import run
+
+        if self.command == "predict":
+            return run.predict(setup, conditions, self.task.keep_timelines)
+        return run.train(setup, self.session, self.task.keep_timelines)
 
     def _exec(self, prepared: Prepared) -> Record:
         from emu.runtime.jobs.launch import Launch

@@ -29,6 +29,7 @@ class Timeline:
     latency: np.ndarray  # per message between nodes, jitter included
     stopped_by: Planted | None = None  # the fault that kept it from finishing
     corrupted: tuple[int, ...] = ()  # sends in which a bit is flipped
+    conditions: Conditions | None = None  # the faults and link rates that it met
 
     @property
     def finished(self) -> bool:
@@ -79,11 +80,11 @@ def play(costs: Costs, conditions: Conditions) -> Timeline:
             break
     else:
         raise CapacityError(
-            f"link rates change more than {MAX_CHANGES:,} times in one call. Lengthen cluster.variation_period."
+            f"link rates change over {MAX_CHANGES:,} times in a call. Lengthen cluster.variation_period."
         )
     when = timer.times(job)
     corrupted = _corrupt(costs, when, conditions)
-    timeline = Timeline(costs, origin, entries, when, job.latency, stopped_by, corrupted)
+    timeline = Timeline(costs, origin, entries, when, job.latency, stopped_by, corrupted, conditions.fork())
     conditions.now = timer.now if stopped_by else start + timeline.seconds
     return timeline
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from emu.algorithms.sites import SiteGraph
 from emu.errors import CapacityError, ScenarioError
 from emu.scenario.cluster import MAX_RANKS, ClusterSettings
 from emu.topology.message_time import MessageTime
+
+MAX_STORED_LINKS = 128
 
 
 class Topology(ABC):
@@ -48,7 +51,7 @@ class Topology(ABC):
         return np.array(values * (nodes // len(values)))
 
     def message_cost(self, payload: np.ndarray, latency: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For messages of these sizes, on routes of these latencies: bytes on the links, and time in flight."""
+        """For messages of these sizes, on routes this long: bytes on the links, and time in flight."""
         if self._message_time:
             latency = self._message_time.in_flight(payload, latency)
         return payload.astype(np.float64), latency
@@ -83,13 +86,22 @@ class Topology(ABC):
         listed_keys = [f"{key} per node" for key in others if len(getattr(self.settings, key)) > 1]
         return ", ".join([shape, self.describe(), *listed_keys])
 
+    def busiest_links(self, load: np.ndarray, seconds: float) -> dict[str, Any] | None:
+        """For a result: how many links carried these bytes in this time, and the busiest of them."""
+        used = np.flatnonzero(load)
+        if not (len(used) and seconds):
+            return None
+        busy = load / self.capacity / seconds
+        kept = used[np.argsort(-busy[used].round(6), kind="stable")[:MAX_STORED_LINKS]].tolist()
+        return {"used": len(used), "busiest": [[*self.link_ends(k), round(float(busy[k]), 4)] for k in kept]}
+
     def cautions(self, load: np.ndarray, seconds: float) -> list[str]:
         """Doubts about a run that put these bytes on the links in this time."""
         return self.warnings
 
     @abstractmethod
     def routes(self, source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For pairs of different nodes: the links of each route, padded at the end with -1, and its latency."""
+        """For pairs of different nodes: each route's links, padded at the end with -1, and its latency."""
 
     @abstractmethod
     def link_name(self, link: int) -> str: ...

@@ -59,7 +59,7 @@ class Calls:
         self.open: dict[Hashable, Call] = {}
 
     def post(self, rank: int, ticket: int, channel: list[Any], signature: dict[str, Any], stamp: Any) -> Post:
-        name = repr(channel)
+        name = repr(channel) + signature.get("group", "")
         self._made[rank, name] += 1
         key = (name, sequence := self._made[rank, name])
         if key not in self.open:

@@ -11,12 +11,12 @@ from operator import index
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from emu.algorithms.views import View
-from emu.runtime.jobs.agent import Agent
 from emu.numerics.formats import name_of, numpy_dtype
+from emu.runtime.jobs.agent import Agent
+from emu.shipping import pack
 from emu.units import parse_time
 
 _LIBRARIES = (str(Path(__file__).parent), str(Path(__file__).parents[2] / "integrations"))
@@ -46,8 +46,8 @@ class Comm:
     of its input. Peers and roots are numbered within the group.
     """
 
-    def __init__(self, agent: Agent, ranks: tuple[int, ...] | None = None) -> None:
-        self._agent = agent
+    def __init__(self, agent: Agent, ranks: tuple[int, ...] | None = None, name: str = "") -> None:
+        self._agent, self._name = agent, name  # groups of the same ranks are one, unless their names differ
         firsts = [0, *accumulate(agent.sizes)]
         self.ranks = range(firsts[-1]) if ranks is None else ranks  # the members, as the cluster numbers them
         self._group = None if len(self.ranks) == firsts[-1] else list(self.ranks)
@@ -219,7 +219,7 @@ class Comm:
             if given:
                 flat = np.array(given[1], order="C", copy=None if wait else True).reshape(-1)
                 given = (given[0], flat.view(np.uint8))
-            signature["site"] = _site()
+            signature["site"], signature["group"] = _site(), self._name
             if "key" in signature:  # calls that overlap must not share the remainders of error feedback
                 taken = {ticket.signature.get("slot") for ticket in agent.unwaited.values()}
                 signature["slot"] = next(s for n in count() if (s := f"{signature['key']}#{n}") not in taken)
@@ -236,7 +236,7 @@ class Comm:
         shown = ", ".join(
             f"{key}={getattr(value, '__name__', value)}" for key, value in sorted(options.items())
         )
-        return {"options": shown, "pickled": cloudpickle.dumps(options)}
+        return {"options": shown, "pickled": pack(options)}
 
     def _peer(self, rank: int) -> int:
         if not 0 <= index(rank) < self.size:

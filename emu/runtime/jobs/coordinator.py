@@ -24,7 +24,7 @@ _BACKLOG = 2000  # events that the ledger may lag behind the wall clock
 
 
 class Coordinator:
-    """On the wall clock the ledger runs too, on a copy of the conditions: for the prediction and deadlocks."""
+    """On the wall clock the ledger runs too, on a copy of the conditions, to predict and find deadlocks."""
 
     def __init__(
         self, crew: Crew, dispatch: Dispatch, conditions: Conditions, run: RunSettings, job: Job, keep: bool

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import sysconfig
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ import cloudpickle
 
 from emu.algorithms.library import Algorithm
 from emu.errors import EmuError, ScenarioError
+from emu.integrations.pytorch.hook import preload_for
 from emu.numerics.precision import Precision
 from emu.planning.predict import new_result
 from emu.runtime.allreduce import host_bound_warning, measure
@@ -29,9 +29,10 @@ from emu.runtime.session import Session
 from emu.runtime.wall import TOLERANCE
 from emu.scenario.allreduce import AllreduceSettings, Request
 from emu.scenario.run import RunSettings
+from emu.shipping import pack_call
 from emu.timing.conditions import Conditions
 
-_PROBE_ELEMENTS, _HEADROOM = 65536, 5
+_HEADROOM, _MOST_FOR_SMALL_CALLS = 6, 25
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,11 @@ class Launch:
     def function(
         self, function: Callable[..., Any], arguments: Sequence[Any] = (), preload: Any = None
     ) -> Job:
-        """Run `function(comm, *arguments)`. `preload` lists [module, function, arguments...] for the launcher."""
-        pickled = _pickle(function, arguments)
+        """Run `function(comm, *arguments)`. The launcher first calls `preload`'s [module, name, ...]."""
+        if not callable(function):
+            raise ScenarioError(f"run takes a function of `comm`, not {function!r}")
+        pickled = pack_call(function, tuple(arguments))
+        preload = preload or preload_for(pickled, self.run.compute == "measured")
         return self._job(
             getattr(function, "__name__", "function"), lambda rank: {"function": pickled}, preload
         )
@@ -60,15 +64,11 @@ class Launch:
         path = check_script(script)
         if isinstance(arguments, str):
             raise ScenarioError(f"a script's arguments are a list, as {arguments.split()}")
-        layout = self.conditions.topology.layout
-
-        def work(rank: int) -> dict[str, Any]:
-            environment = _environment(rank, int(layout.node_of[rank]), layout.first)
-            return {"script": str(path), "arguments": list(map(str, arguments)), "environment": environment}
-
+        work = {"script": str(path), "arguments": list(map(str, arguments))}
+        preload = preload_for(path.read_bytes(), self.run.compute == "measured")
         self.session.stop()
         try:
-            return self._job(path.name, work, None, scripted=True, echo=echo)
+            return self._job(path.name, lambda rank: work, preload, scripted=True, echo=echo)
         finally:
             self.session.stop()
 
@@ -103,13 +103,16 @@ class Launch:
         coordinator.scripted = logs is not None
         common = {"sizes": crew.layout.sizes, "gated": coordinator.gated}
         common |= {"folder": str(Path.cwd()), "path": list(map(str, sys.path))}
+        feedback = self.settings.wire is not None and self.settings.precision().wire.error_feedback
+        common |= {"private": crew.folder, "feedback": feedback}
         for report in job.ranks:
             cost = (
                 1 / float(self.conditions.topology.cpu_speed[report.node])
                 if self.run.compute == "measured"
                 else 0.0
             )
-            own = {"cpu_cost": cost, "logs": logs and list(map(str, logs.paths[report.rank]))}
+            own: dict[str, Any] = {"cpu_cost": cost, "logs": logs and list(map(str, logs.paths[report.rank]))}
+            own["environment"] = _environment(report.rank, report.node, crew.layout.first)
             crew.send(report.rank, "job", common | own | work(report.rank))
         try:
             coordinator.run(logs.show if logs else lambda: None)
@@ -149,22 +152,26 @@ class Launch:
                 job.warnings.append(
                     f"the measured time is {job.time_s / job.predicted_s - 1:+.0%} from the predicted"
                 )
-        self.conditions.now = ledger.start + job.time_s
+        self.conditions.now += job.time_s
 
     def _dilation(self) -> float:
-        """Users' code never runs twice, so `auto` goes by a small all-reduce beforehand."""
+        """Users' code never runs twice, so `auto` goes by two small all-reduces beforehand."""
         if self.run.dilation != "auto":
             return self.run.dilation
         topology = self.conditions.topology
-        request = Request(Algorithm.of("ring"), Precision(), _PROBE_ELEMENTS, "uniform")
-        probe = new_result(topology, request, 0, "virtual")
-        run = self.run.model_copy(
-            update={"clock": "virtual", "iterations": 3, "timeout": max(self.run.timeout, 30)}
-        )
-        measure(self.session, probe, request, Conditions(topology, (), 0), run)
-        moving = _HEADROOM * (probe.host_s or 0) / probe.time_s if probe.time_s else 1.0
+        # Keeping up with tiny calls on a fast cluster would stretch seconds of compute into minutes.
+        calling = min(self._needed_for(1024), _MOST_FOR_SMALL_CALLS)
         computing = 2 * float(topology.cpu_speed.max()) * topology.layout.ranks / (os.cpu_count() or 1)
-        return float(round(max(1, moving, computing if self.run.compute == "measured" else 1)))
+        measured = self.run.compute == "measured"
+        return float(round(max(1, self._needed_for(131072), calling, computing * measured)))
+
+    def _needed_for(self, count: int) -> float:
+        topology = self.conditions.topology
+        request = Request(Algorithm.of("ring"), Precision(), count, "uniform")
+        probe = new_result(topology, request, 0, "virtual")
+        run = RunSettings.read({"clock": "virtual"}, "run")
+        measure(self.session, probe, request, Conditions(topology, (), 0), run)
+        return _HEADROOM * (probe.host_s or 0) / probe.time_s if probe.time_s else 1.0
 
 
 def check_script(script: str | os.PathLike[str]) -> Path:
@@ -185,27 +192,3 @@ def _environment(rank: int, node: int, first: Sequence[int]) -> dict[str, str]:
         **{"TORCHELASTIC_RESTART_COUNT": 0, "TORCHELASTIC_MAX_RESTARTS": 0},
     }
     return {name: str(value) for name, value in values.items()}
-
-
-def _pickle(function: Callable[..., Any], arguments: Sequence[Any]) -> bytes:
-    """By value where it is the user's own: a rank may be unable to import a test module or a notebook."""
-    if not callable(function):
-        raise ScenarioError(f"run takes a function of `comm`, not {function!r}")
-    module = sys.modules.get(getattr(getattr(function, "func", function), "__module__", "") or "")
-    file = getattr(module, "__file__", None) or ""
-    installed = file.startswith((sysconfig.get_path("purelib"), sysconfig.get_path("stdlib")))
-    if module and not installed and module.__name__.partition(".")[0] != "emu":
-        known = module.__name__ in cloudpickle.list_registry_pickle_by_value()
-        cloudpickle.register_pickle_by_value(module)
-        try:
-            with suppress(Exception):  # such as a global that cannot travel: a rank then imports the module
-                return cloudpickle.dumps((function, tuple(arguments)))
-        finally:
-            if not known:
-                cloudpickle.unregister_pickle_by_value(module)
-    try:
-        return cloudpickle.dumps((function, tuple(arguments)))
-    except Exception as error:
-        raise ScenarioError(
-            f"the function, or something that it uses, cannot be sent to the ranks: {error}"
-        ) from None

@@ -45,7 +45,7 @@ class Hooks:
 class Ledger:
     def __init__(self, conditions: Conditions, hooks: Hooks, keep: bool) -> None:
         self._conditions, self._hooks, self._keep = conditions, hooks, keep
-        self.start = conditions.now
+        self.start = 0.0 if conditions.steady else conditions.now  # from zero, repeats round alike
         self.timer = Timer(conditions.topology, self.start)
         self.accounts = [Account(self.start) for _ in conditions.calls]
         self._free = [(self.start, rank) for rank in range(len(self.accounts))]

@@ -1,0 +1,183 @@
+"""The timer against figures worked out by hand, and against real Open MPI."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import emu
+from benchmarks.kernel_links import errors
+from emu.algorithms.library import Algorithm
+from emu.algorithms.recording import record
+from emu.numerics.precision import Precision
+from emu.planning.plan import Planner
+from emu.scenario.cluster import ClusterSettings
+from emu.timing import compiled
+from emu.timing.costs import price
+from emu.timing.events import ENDED
+from emu.timing.sharing import max_min
+from emu.timing.timer import Timer
+from emu.topology.build import build
+
+N, RATE, LATENCY, OVERHEAD, SYNC, CORE = 2**20, 1.25e9, 10e-6, 1e-6, 200e-9, 10e9
+
+
+def seconds(algorithm="ring", faults=(), **cluster):
+    tables = {"cluster": cluster, "allreduce": {"algorithm": algorithm}, "run": {"iterations": 1}}
+    (run,) = emu.predict(tables | {"faults": faults})
+    assert run.status == "ok", run
+    return run.time_s
+
+
+def message(size, sharers=1):
+    return OVERHEAD + sharers * size / RATE + LATENCY
+
+
+@pytest.mark.parametrize("nodes", [2, 4, 8])
+def test_closed_forms(nodes):
+    steps, block = nodes.bit_length() - 1, N / nodes
+    assert seconds("ring", nodes=nodes) == pytest.approx((nodes - 1) * (2 * message(block) + block / CORE))
+    assert seconds("recursive_doubling", nodes=nodes) == pytest.approx(steps * (message(N) + N / CORE))
+    halves = [N / 2 ** (step + 1) for step in range(steps)]
+    assert seconds("rabenseifner", nodes=nodes) == pytest.approx(
+        sum(2 * message(h) + h / CORE for h in halves)
+    )
+
+
+def test_ranks_of_a_node_share_one_nic():
+    inside = 2 * (SYNC + N / CORE)
+    expected = inside + message(N, sharers=4) + N / CORE
+    assert seconds("recursive_doubling", nodes=2, ranks_per_node=4) == pytest.approx(expected)
+
+
+def test_ranks_of_a_node_share_its_memory():
+    time = seconds("recursive_doubling", nodes=1, ranks_per_node=4, memory_bandwidth="8 GB/s")
+    assert time == pytest.approx(2 * (SYNC + N / 2e9))
+
+
+def test_a_slow_node_limits_both_its_directions():
+    time = seconds("recursive_doubling", nodes=2, bandwidth=["10 Gbit/s", "1 Gbit/s"])
+    assert time == pytest.approx(message(N, sharers=10) + N / CORE)
+
+
+def test_messages_of_one_pair_queue_in_order():
+    def two_lanes(world, data):
+        for tag, half in enumerate(data.split(2)):
+            lane = world.lane()
+            lane.send(half, 1 - world.rank, tag)
+            lane.receive_reduce(half, 1 - world.rank, tag)
+
+    # The second overhead and the first reduction hide behind the link.
+    assert seconds(two_lanes, nodes=2) == pytest.approx(message(N) + N / 2 / CORE)
+
+
+def test_faults_change_the_time_as_by_hand():
+    plain = seconds(nodes=4)
+    assert seconds(nodes=4, faults=[{"kind": "delay", "rank": 2, "by": "5 ms"}]) == pytest.approx(
+        plain + 5e-3
+    )
+    slow_link = [{"kind": "slow", "what": "link", "node": 0, "factor": 3}]
+    assert seconds("recursive_doubling", slow_link, nodes=2) == pytest.approx(message(N, 3) + N / CORE)
+    slow_core = [{"kind": "slow", "what": "compute", "rank": 0, "factor": 2, "at": "900 us"}]
+    left = message(N) + N / CORE - 900e-6  # it strikes in the middle of the reduction
+    assert seconds("recursive_doubling", slow_core, nodes=2) == pytest.approx(900e-6 + 2 * left)
+    for kind, at in (("cut", "100 us"), ("freeze", "900 us")):
+        pause = [{"kind": kind, "node": 0, "at": at, "until": "3 ms"}]
+        lost = 3e-3 - float(at.split()[0]) * 1e-6
+        assert seconds("recursive_doubling", pause, nodes=2) == pytest.approx(message(N) + N / CORE + lost)
+
+
+def test_matches_open_mpi_on_kernel_shaped_links():
+    found = np.abs(errors())
+    assert len(found) == 36
+    assert np.median(found) < 0.03
+    assert found.mean() < 0.05
+
+
+def test_max_min_by_hand():
+    # The narrow link holds two flows to 1 each, which leaves 9 of the wide one to the third.
+    assert max_min([[0, 1], [0], [1], []], [2.0, 10.0]) == [1, 1, 9, float("inf")]
+
+
+def costs_of(algorithm, count, **cluster):
+    topology = build(ClusterSettings.read(cluster, "cluster"))
+    plan = Planner(topology, topology.layout, Precision(), count).allreduce(
+        Algorithm.of(algorithm), proved=False
+    )
+    return topology, plan.costs
+
+
+def start_all(timer, job, time=0.0):
+    for rank in range(job.costs.schedule.layout.ranks):
+        timer.start(job, rank, time)
+
+
+@given(
+    st.lists(st.integers(1, 9), min_size=2, max_size=6),
+    st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1, max_size=10, unique=True),
+)
+def test_the_timer_shares_as_the_plain_solver_does(rates, pairs):
+    """Against a fluid model that solves everything anew whenever a flow ends."""
+    pairs = [(a, b) for a, b in pairs if a != b and max(a, b) < len(rates)]
+    sizes = [1000 * (1 + (3 * a + b) % 4) for a, b in pairs]
+
+    def flows(world, data):
+        for (a, b), size in zip(pairs, sizes, strict=True):
+            if world.rank == a:
+                world.lane().send(data[:size], b)
+            if world.rank == b:
+                world.lane().receive(world.scratch(size), a)
+
+    cluster = {
+        "nodes": len(rates),
+        "bandwidth": [f"{rate} B/s" for rate in rates],
+        "message_overhead": "1 ns",
+    }
+    topology = build(ClusterSettings.read(cluster, "cluster"))
+    schedule = record(flows, topology.layout, 4000)
+    sends = schedule.network_sends
+    timer = Timer(topology)
+    start_all(timer, job := timer.add(price(schedule, topology, Precision(), schedule.count[sends])))
+    timer.run()
+
+    left, now, expected = dict(zip(pairs, sizes, strict=True)), 0.0, {}
+    while left:
+        shares = dict(
+            zip(left, max_min([[2 * a, 2 * b + 1] for a, b in left], topology.capacity), strict=True)
+        )
+        step = min(left[pair] / shares[pair] for pair in left)
+        now += step
+        left = {pair: size - shares[pair] * step for pair, size in left.items()}
+        expected |= {pair: now for pair, size in left.items() if size < 1e-6}
+        left = {pair: size for pair, size in left.items() if pair not in expected}
+    ended = {(schedule.rank[op], schedule.peer[op]): timer.times(job)[op, ENDED] for op in sends}
+    assert ended == pytest.approx(expected)
+
+
+def test_compiled_and_plain_give_the_same_bits(monkeypatch):
+    cluster = {"nodes": 5, "ranks_per_node": [1, 3, 2, 4, 2], "memory_bandwidth": "15 GB/s"}
+    cluster |= {"nodes_per_rack": 2, "uplink_bandwidth": "7 Gbit/s"}
+    topology, costs = costs_of("direct", 100_003, **cluster)
+    seen = []
+    for compile_it in (False, True):
+        monkeypatch.setattr(compiled, "note_work", lambda _, answer=compile_it: answer)
+        timer = Timer(topology)
+        start_all(timer, job := timer.add(costs))
+        timer.run()
+        seen.append(timer.times(job).tobytes())
+        assert timer.times(job)[:, ENDED].min() >= 0
+    assert seen[0] == seen[1]
+
+
+def test_it_resumes_and_reuses_the_rows_of_finished_calls():
+    topology, costs = costs_of("recursive_doubling", N // 4, nodes=2)
+    timer = Timer(topology)
+    start_all(timer, first := timer.add(costs))
+    assert timer.advance(until=1e-4) is None
+    start_all(timer, second := timer.add(costs), 1e-4)  # its message queues behind the first one's
+    assert [timer.advance(), timer.advance()] == [(first, 0), (first, 1)]
+    assert timer.now == pytest.approx(message(N) + N / CORE)
+    timer.drop(first)
+    assert timer.add(costs).rows == first.rows
+    assert timer.advance() == (second, 0)
+    assert timer.now == pytest.approx(message(2 * N) + N / CORE)
