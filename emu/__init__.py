@@ -19,9 +19,10 @@ if TYPE_CHECKING:
     from emu.algorithms.group import Group
     from emu.algorithms.phases import all_gather, broadcast, fold, reduce, reduce_scatter
     from emu.algorithms.views import Blocks, View
-    from emu.api import check, predict, run
+    from emu.api import check, predict, run, train
     from emu.calibration.calibrate import calibrate
     from emu.cluster import Cluster
+    from emu.integrations.assertions import assert_correct
     from emu.results import Result, Results
     from emu.runtime.jobs.comm import Comm, Handle
     from emu.runtime.jobs.host import world
@@ -32,9 +33,10 @@ _HOMES = {
     "emu.algorithms.group": ("Group",),
     "emu.algorithms.phases": ("all_gather", "broadcast", "fold", "reduce", "reduce_scatter"),
     "emu.algorithms.views": ("Blocks", "View"),
-    "emu.api": ("check", "predict", "run"),
+    "emu.api": ("check", "predict", "run", "train"),
     "emu.calibration.calibrate": ("calibrate",),
     "emu.cluster": ("Cluster",),
+    "emu.integrations.assertions": ("assert_correct",),
     "emu.results": ("Result", "Results"),
     "emu.runtime.jobs.comm": ("Comm", "Handle"),
     "emu.runtime.jobs.host": ("world",),
@@ -61,6 +63,7 @@ __all__ = [
     "View",
     "__version__",
     "all_gather",
+    "assert_correct",
     "broadcast",
     "calibrate",
     "check",
@@ -69,6 +72,7 @@ __all__ = [
     "reduce",
     "reduce_scatter",
     "run",
+    "train",
     "world",
 ]
 

@@ -1,0 +1,1 @@
+"""Other people's tools: PyTorch and pytest. Nothing here is imported until it is used."""

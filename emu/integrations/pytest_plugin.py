@@ -1,0 +1,43 @@
+"""The pytest plugin. Every pytest run in the environment loads it, so it imports nothing until used."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from emu.cluster import Cluster
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addini("emu_scenarios", "glob patterns of smp-emu scenario files to collect as tests", type="args")
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if file_path.suffix == ".toml" and any(map(file_path.match, parent.config.getini("emu_scenarios"))):
+        from emu.integrations.pytest_scenarios import ScenarioFile
+
+        return ScenarioFile.from_parent(parent, path=file_path)
+    return None
+
+
+@pytest.fixture
+def emu_cluster() -> Iterator[Callable[..., Cluster]]:
+    """Makes clusters that end with the test. Takes emu.Cluster's arguments.
+
+    The defaults are clock="virtual" and compute="none", so that times repeat exactly.
+    """
+    from emu.cluster import Cluster
+
+    with ExitStack() as clusters:
+
+        def make(nodes: int | None = None, **settings: Any) -> Cluster:
+            return clusters.enter_context(
+                Cluster(nodes, **{"clock": "virtual", "compute": "none"} | settings)
+            )
+
+        yield make
