@@ -86,7 +86,7 @@ def planning(options: argparse.Namespace) -> bool:
         began = time.perf_counter()
         (run,) = emu.predict({"cluster": cluster, "allreduce": {"size": "1 GB", "algorithm": algorithm}})
         print(
-            f"{run.label}: {run.nodes} sites in {time.perf_counter() - began:.1f} s; predicts {run.time_s:.3f} s"
+            f"{run.label}: {run.nodes} sites in {time.perf_counter() - began:.1f} s; time {run.time_s:.3f} s"
         )
     return True
 
@@ -100,8 +100,8 @@ def clocks(options: argparse.Namespace) -> bool:
         )
         ratio = wall.time_s / virtual.time_s
         print(
-            f"{algorithm}: wall {wall.time_s:.4f} s at dilation {wall.dilation:.1f}, virtual {virtual.time_s:.4f} s, "
-            f"{ratio - 1:+.1%}; correct: {wall.correct and virtual.correct}",
+            f"{algorithm}: wall {wall.time_s:.4f} s at dilation {wall.dilation:.1f}, "
+            f"virtual {virtual.time_s:.4f} s, {ratio - 1:+.1%}; correct: {wall.correct and virtual.correct}",
             flush=True,
         )
         fine &= wall.correct and virtual.correct and 1 / TARGET <= ratio <= TARGET
