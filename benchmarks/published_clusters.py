@@ -67,7 +67,7 @@ def main() -> int:
     )
     print("|---|---|---|---|---|---|---|---|")
     judged, missed = 0, 0
-    for path in sorted(arguments.folder.glob(f"*{arguments.only}*.csv")):
+    for path in sorted(path for path in arguments.folder.glob("*.csv") if arguments.only in path.name):
         for name, rows in series(path).items():
             counts = sorted({int(row["nodes"]) for row in rows})
             if len(counts) < 2:

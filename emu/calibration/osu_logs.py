@@ -21,10 +21,11 @@ def recognises(lines: list[str]) -> bool:
 
 def read(source: str, lines: list[str]) -> Reading:
     reading = Reading()
-    test, dtype, buffer, columns = "", "MPI_FLOAT", "host", 0
+    test, dtype, buffer = "", "MPI_FLOAT", "host"
+    above: list[str] = []  # the last whole row
     for number, line in enumerate(lines, 1):
         if title := _TITLE.match(line):
-            test, dtype, buffer, columns = title[1].lower(), "MPI_FLOAT", "host", 0
+            test, dtype, buffer, above = title[1].lower(), "MPI_FLOAT", "host", []
             if test not in _OURS:
                 reading.skipped.append(f"OSU's {title[1]} test")
         elif datatype := _DATATYPE.match(line):
@@ -32,13 +33,13 @@ def read(source: str, lines: list[str]) -> Reading:
         elif _ON_DEVICE.match(line):
             buffer = "gpu"
         elif test in _OURS and re.fullmatch(r"\d[\d.\s]*(?:[PF][a-z]{0,3}[\d.\s]*)?", line):
-            row = _ROW.fullmatch(line)
-            # OSU has no closing line, but it ends every row, and prints two decimals in each time.
-            cut = number == len(lines) and not re.search(r"\.\d\d|Pass$", line.split()[-1])
-            if not row or cut or len(line.split()) < columns:
+            row, cells = _ROW.fullmatch(line), line.split()
+            # OSU has no closing line, but a row ends in two decimals, or as the row above it does.
+            ends = re.search(r"\.\d\d", cells[-1]) or cells[-1:] == above[-1:]
+            if not row or len(cells) < len(above) or (number == len(lines) and not ends):
                 reading.warnings.append(f"{source} is cut off in line {number}: only whole rows are used.")
                 continue
-            columns = len(line.split())
+            above = cells
             _add(reading, source, number, row, test, dtype, buffer)
     return reading
 

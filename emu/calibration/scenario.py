@@ -23,7 +23,7 @@ from emu.units import show_size, show_time
 _SIZE = 2**20  # small enough for `emu run`
 _LEAST_SPREAD = 0.1  # runs of one machine on different days differ by about this much
 # From the published clusters of docs/validation.md: what a doubling of the nodes adds to the range.
-_PER_DOUBLING_FORCED, _PER_DOUBLING_ASSUMED = 0.2, 0.35
+_PER_DOUBLING_FORCED, _PER_DOUBLING_ASSUMED = 0.25, 0.35
 _POOR = 0.2
 _HEADER = """\
 # Fitted by `emu calibrate`. Change the nodes and the size freely:
