@@ -7,6 +7,9 @@ from typing import Any
 from emu.numerics.formats import FLOATS, is_float
 from emu.numerics.precision import Precision
 
+# Wires with float32's range in about as many bytes.
+_MORE_RANGE = {"float16": "bfloat16", "float8_e4m3": "mxfp8", "float8_e5m2": "mxfp8"}
+
 
 def _shown(number: Any) -> str:
     return str(number) if number.dtype.kind in "iu" else repr(float(number))
@@ -80,6 +83,8 @@ def _tightest(precision: Precision, end: str) -> list[str]:
 
 def _range_cures(precision: Precision, keys: list[str], wider: str) -> list[str]:
     cures = ["scale = true"] if precision.op in ("sum", "avg") and not precision.scale else []
+    if keys == ["wire"]:
+        wider = _MORE_RANGE.get(precision.wire.name, wider)
     return [*cures, " with ".join(f'{key} = "{wider}"' for key in keys)]
 
 

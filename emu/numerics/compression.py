@@ -112,8 +112,11 @@ class TopK(Codec):
     def decode(self, encoded: np.ndarray, count: int) -> np.ndarray:
         half = encoded.size // 2
         values = np.zeros(count, np.float32)
-        # A corrupted index must give a wrong result for verification to find, not an exception.
-        np.put(values, encoded[:half].view(np.uint32), encoded[half:].view(np.float32), mode="clip")
+        places = encoded[:half].view(np.uint32)
+        if places.max() < count:
+            values[places] = encoded[half:].view(np.float32)
+        else:  # the message is corrupt. NaN survives later hops, so that verification finds it.
+            values[:] = np.nan
         return values
 
 

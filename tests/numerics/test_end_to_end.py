@@ -10,7 +10,6 @@ import pytest
 
 import emu
 from emu.algorithms.library import SUMMARIES
-from emu.algorithms.ring import ring
 from emu.numerics.formats import COMPRESSED, FLOATS
 from emu.numerics.precision import ROUNDINGS, Precision
 from tests.numerics.graphs import generated
@@ -70,7 +69,7 @@ def test_a_seed_repeats_the_bits_and_another_changes_them():
     assert not set(bits(2)) & set(first)
 
 
-def test_a_ring_of_64_that_drops_a_rank_is_caught():
+def test_a_pass_round_64_ranks_that_drops_one_is_caught():
     def forgetful(world, data):
         """A chain in which rank 17 overwrites its input with the partial sum, then a broadcast."""
         if world.rank > 0:
@@ -83,16 +82,14 @@ def test_a_ring_of_64_that_drops_a_rank_is_caught():
 
     (run,) = emu.run(scenario(64, algorithm=forgetful, dtype="bfloat16", count=256))
     assert run.exit_status == 1 and not run.correct
-    print(run.error)
-    assert "17" in run.error["message"]
+    assert "lacks the input of rank 17" in run.error["message"]
 
 
-@pytest.mark.parametrize("wire", ["float32", "bfloat16", "int8_block", "sign"])
-def test_one_flipped_bit_in_a_message_is_caught(wire):
-    faults = [{"kind": "corrupt", "rank": 1}]
-    (run,) = emu.run({**scenario(4, wire=wire, count=1000), "faults": faults})
-    assert run.correct is False and run.exit_status == 1
-    assert any("replay" in warning for warning in run.warnings)
+def test_one_flipped_bit_in_a_message_is_caught():
+    tables = scenario(4, wire=["float32", "bfloat16", "float8_e5m2", *COMPRESSED], count=1000)
+    runs = emu.run({**tables, "faults": [{"kind": "corrupt", "rank": 1}]})
+    assert [(run.correct, run.exit_status) for run in runs] == [(False, 1)] * 7
+    assert all(any("a replay of the schedule gives" in each for each in run.warnings) for run in runs)
 
 
 @pytest.mark.parametrize("algorithm", [each for each in SUMMARIES if each not in ("auto", "fmcc_rt")])
@@ -102,12 +99,11 @@ def test_a_bfloat16_wire_halves_the_bytes(cluster, algorithm):
     assert full.network_bytes == 2 * half.network_bytes > 0
 
 
-@pytest.mark.parametrize("wire", sorted(COMPRESSED))
-def test_scales_and_indices_are_on_the_sockets_and_in_the_prediction(wire):
-    tables = scenario(4, algorithm=ring, wire=wire, count=4000)
-    (run,), (predicted,) = emu.run(tables), emu.predict(tables)
-    assert run.network_bytes == predicted.network_bytes == 24 * Precision.of(wire=wire).wire_bytes(1000)
-    assert run.time_s == predicted.time_s
+def test_scales_and_indices_are_on_the_sockets_and_in_the_prediction():
+    tables = scenario(4, algorithm="ring", wire=list(COMPRESSED), count=4000)
+    for wire, run, predicted in zip(COMPRESSED, emu.run(tables), emu.predict(tables), strict=True):
+        assert run.network_bytes == predicted.network_bytes == 24 * Precision.of(wire=wire).wire_bytes(1000)
+        assert run.time_s == predicted.time_s
 
 
 def test_encoding_and_the_exchange_of_statistics_take_time():
@@ -164,10 +160,13 @@ def test_a_dtype_that_cannot_hold_the_inputs_is_refused(cluster):
 def test_a_users_tensors_give_the_size_and_the_type(tmp_path):
     np.save(tmp_path / "gradients.npy", np.array(normal(4, 60, "bfloat16")).reshape(4, 6, 10))
     np.savez(tmp_path / "gradients.npz", *normal(4, 60, "float16"))
-    (typeless,) = emu.run(scenario(4, data=str(tmp_path / "gradients.npy"), dtype="bfloat16"))
-    (generated_alike,) = emu.run(scenario(4, count=60, dtype="bfloat16"))
+    cases = [
+        {"allreduce.data": str(tmp_path / "gradients.npy"), "allreduce.dtype": "bfloat16"},
+        {"allreduce.count": 60, "allreduce.dtype": "bfloat16"},
+        {"allreduce.data": str(tmp_path / "gradients.npz")},
+    ]
+    typeless, generated_alike, typed = emu.run({**scenario(4), "cases": cases})
     assert typeless.correct and typeless.relative_error == generated_alike.relative_error > 0
-    (typed,) = emu.run(scenario(4, data=str(tmp_path / "gradients.npz")))
     assert (typed.correct, typed.dtype, typed.count) == (True, "float16", 60)
 
 
@@ -183,14 +182,7 @@ def test_bad_input_exits_with_2_and_the_cause(tmp_path, lines, cause):
 
 
 def test_the_precision_study(tmp_path):
-    shrunk = [
-        "--set",
-        "cluster.nodes=4",
-        "--set",
-        "cluster.ranks_per_node=1",
-        "--set",
-        "allreduce.count=8192",
-    ]
+    shrunk = ["--set", "cluster.nodes=4", "--set", "allreduce.count=8192"]
     done = command(tmp_path, "run", str(STUDY), "--json", *shrunk)
     assert done.returncode == 0, done.stderr
     error = {run["label"]: run["relative_error"] for run in json.loads(done.stdout)["runs"]}

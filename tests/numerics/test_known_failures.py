@@ -76,6 +76,16 @@ def test_strided_tensors(cluster, algorithm):
     assert matrix.tolist() == [[1, 9], [2, 9]]
 
 
+def test_a_strided_tensor_in_place(cluster):
+    def step(comm):
+        matrices = [np.float32([[1, 9], [2, 9]]) for _ in SUMMARIES]
+        for algorithm, matrix in zip(SUMMARIES, matrices, strict=True):
+            comm.allreduce(matrix[:, 0], inplace=True, algorithm=algorithm)
+        return [matrix.tolist() for matrix in matrices]
+
+    assert cluster(1, 1).run(step) == [[[[2, 9], [4, 9]]] * len(SUMMARIES)] * 2
+
+
 @every_algorithm
 def test_an_average_whose_sum_overflows(cluster, algorithm):
     inputs, four = tensors([30000] * 4, np.float16), cluster(1, 1, 1, 1)

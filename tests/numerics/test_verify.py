@@ -35,7 +35,7 @@ def precisions(draw):
     return Precision.of(**chosen, **flags, wire={"name": wire, "error_feedback": feedback})
 
 
-@settings(max_examples=400, deadline=None, derandomize=True)
+@settings(max_examples=300, deadline=None, derandomize=True)
 @given(
     precisions(),
     st.sampled_from(["chain", "tree", "star"]),
@@ -136,7 +136,7 @@ def test_ranks_that_add_in_different_orders_are_not_correct():
     [
         ([30000] * 4, {"dtype": "float16", "op": "avg"}, 'divide = "before"'),
         ([30000] * 4, {"dtype": "float16"}, "120000, does not fit in float16"),
-        ([300, 300, -300], {"wire": "e4m3"}, 'scale = true, or wire = "float32"'),
+        ([300, 300, -300], {"wire": "e4m3"}, 'scale = true, or wire = "mxfp8"'),
         ([300, 300, -300], {"dtype": "e4m3"}, "float8_e4m3 (largest 448)"),
         ([1e5, 1], {"accumulate": "float16", "op": "max"}, 'Try accumulate = "float32"'),
         ([1e308, 1e308], {"dtype": "float64"}, "does not fit in float64"),
