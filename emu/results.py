@@ -36,6 +36,8 @@ class Record:
     host_bound: bool | None = None
     faults: list[dict[str, Any]] = field(default_factory=list)
     expectations: list[dict[str, Any]] = field(default_factory=list)
+    links: dict[str, Any] | None = field(default=None, repr=False)  # the busiest, for drawing
+    activity: dict[str, Any] | None = field(default=None, repr=False)  # a coarse timeline, for drawing
     # The timer's account of each call, kept only where a report asks for it.
     timelines: list[Any] = field(default_factory=list, repr=False, compare=False, metadata=IN_MEMORY)
 
@@ -88,6 +90,9 @@ class Result(Record):
     overflowed: int | None = None
     flushed: int | None = None
     host_s: float | None = None
+    critical_path: dict[str, float] | None = None  # parts that add up to predicted_s
+    limited_by: str | None = None
+    explanation: str | None = None
     busiest_link: dict[str, Any] | None = None
     plan: dict[str, Any] | None = None
     outputs: list[np.ndarray] | None = field(default=None, repr=False, compare=False, metadata=IN_MEMORY)
@@ -112,6 +117,7 @@ class Results(list[Any]):
         self.scenario = dict(scenario or {})
         self.command = command
         self.interrupted = False
+        self.heading = ""  # the cluster in words, if all runs share one
 
     @property
     def runs(self) -> list[Any]:
@@ -126,6 +132,7 @@ class Results(list[Any]):
             "format": FORMAT,
             "emu_version": VERSION,
             "command": self.command,
+            "heading": self.heading,
             "interrupted": self.interrupted,
             "scenario": to_json(self.scenario),
             "runs": [run.as_dict() for run in self],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -17,7 +18,12 @@ COMMANDS = {
     "predict": "sweeps",
     "check": "sweeps",
     "exec": "scripts",
+    "train": "train",
     "calibrate": "calibrate",
+    "bench": "bench",
+    "report": "stored",
+    "compare": "stored",
+    "schema": "schema",
     "list": "catalogue",
     "init": "catalogue",
 }
@@ -37,11 +43,13 @@ def main() -> None:
 
             start_early()
         words = sys.argv[1:]
-        if wanted == "exec":
-            from emu.cli.scripts import prepare
-
-            words = prepare(words)
-        _application(wanted)(words, prog_name="emu")
+        if wanted in ("exec", "bench"):
+            words = import_module(f"emu.cli.{COMMANDS[wanted]}").prepare(words)
+        gc.disable()  # imports make no garbage, and what they make need never be searched for any
+        application = _application(wanted)
+        gc.freeze()
+        gc.enable()
+        application(words, prog_name="emu")
     except EmuError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import json as json_format
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import typer
 
 from emu.api import refuse_if_all_bad
 from emu.errors import ScenarioError
 from emu.reports.messages import messages
+from emu.reports.table import as_text
 from emu.results import Results
 from emu.scenario.model import Scenario
 from emu.sweeps.driver import Progress
@@ -39,20 +42,42 @@ class Outputs:
     def need_timelines(self) -> bool:
         return bool(self.html or self.trace)
 
-    def write(self, results: Results, heading: str = "") -> None:
+    def write(self, results: Results, heading: str = "", *, table: bool = True) -> None:
+        results.heading = heading
+        if self.need_timelines:
+            from emu.reports.activity import summarise
+
+            for run in results:
+                summarise(run)
         stored = results.as_dict()
-        if self.json:
-            print(results.to_json(), flush=True)
-        elif results:
-            from emu.reports.table import print_table
+        if self.trace:
+            from emu.reports.columns import names
+            from emu.reports.trace import as_trace
 
-            print_table(stored, heading)
-        for line in messages(stored):
-            print(line, file=sys.stderr)
-        if self.csv:
-            from emu.reports.spreadsheet import as_csv
+            text, notes = as_trace(results, names(stored))
+            write_text(self.trace, text)
+            for note in notes:
+                print(f"note: {self.trace}: {note}", file=sys.stderr)
+        self.show(stored, table=table)
 
-            write_text(self.csv, as_csv(stored))
+    def show(self, stored: dict[str, Any], *, table: bool = True) -> None:
+        """All that the stored form is enough for. Files come first: a closed pipe must not lose them."""
+        try:
+            if self.csv:
+                from emu.reports.spreadsheet import as_csv
+
+                write_text(self.csv, as_csv(stored))
+            if self.html:
+                from emu.reports.page import as_html
+
+                write_text(self.html, as_html(stored))
+        finally:
+            if self.json:
+                print(json_format.dumps(stored, indent=2, allow_nan=False), flush=True)
+            elif table and stored["runs"]:
+                print(as_text(stored), flush=True)
+            for line in messages(stored):
+                print(line, file=sys.stderr)
 
 
 def carry_out(

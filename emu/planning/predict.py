@@ -12,6 +12,7 @@ from emu.planning.plan import Plan, Planner
 from emu.results import Result
 from emu.scenario.allreduce import Request
 from emu.timing.conditions import Conditions, Planted
+from emu.timing.critical_path import account
 from emu.timing.events import ENDED, REACHED
 from emu.timing.timeline import Timeline, play
 from emu.topology.model import Topology
@@ -62,7 +63,10 @@ def describe_timelines(result: Result, timelines: list[Timeline], topology: Topo
     ordered = sorted(timelines, key=lambda timeline: timeline.seconds)
     typical = ordered[(len(ordered) - 1) // 2]
     result.predicted_s = (typical.seconds + ordered[len(ordered) // 2].seconds) / 2
+    middle = [typical, ordered[len(ordered) // 2]]
+    result.critical_path, result.limited_by, result.explanation = account(middle, result.predicted_s)
     load = typical.costs.link_load(len(topology.capacity))
+    result.links = topology.busiest_links(load, typical.seconds)
     if load.any():
         link = int(np.argmax(load / topology.capacity))
         busy = float(load[link] / topology.capacity[link] / typical.seconds)

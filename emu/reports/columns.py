@@ -198,5 +198,31 @@ def fault_notes(run: Run) -> list[str]:
         target = f"node {fault.get('node')}" if fault.get("rank") is None else f"rank {fault['rank']}"
         fired = fault.get("fired_at_s")
         when = "never fired" if fired is None else f"fired at {show_time(fired)}"
-        notes.append(printable(f"The {fault['kind']} fault on {target} {when}."))
+        notes.append(f"The {fault['kind']} fault on {target} {when}.")
     return notes
+
+
+# The parts of a job's or a training's time, in words.
+SPLIT = {
+    "compute_s": "compute",
+    "communication_s": "communication",
+    "waiting_s": "waiting for other ranks",
+    "idle_s": "idle time",
+}
+
+
+def split(run: Run) -> dict[str, float]:
+    return {part: run[part] for part in SPLIT if run.get(part) is not None}
+
+
+def sentence(run: Run) -> str:
+    """What limits a run. An all-reduce brings its own, from its critical path."""
+    if text := run.get("explanation"):
+        timers = run.get("clock") == "wall"  # the path was not measured
+        return printable(text.replace("the critical path", "the timer's path") if timers else text)
+    parts = split(run)
+    if not (total := sum(parts.values())) or run["error"]:
+        return ""
+    ordered = sorted(parts, key=lambda part: -parts[part])
+    shares = [f"{percent(parts[part] / total)} {SPLIT[part]}" for part in ordered if parts[part]]
+    return f"Limited by {SPLIT[ordered[0]]}: the mean rank's time is {', '.join(shares)}."

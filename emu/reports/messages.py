@@ -3,32 +3,45 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Callable, Iterable
 
+from emu.reports.columns import Run, printable
 from emu.scenario.expect import describe
 
 
-def messages(stored: dict[str, Any]) -> list[str]:
+def messages(stored: Run) -> list[str]:
+    found: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for number, run in enumerate(stored["runs"], 1):
+        for message in dict.fromkeys(_messages(run)):
+            found[message].append(number)
+    return [
+        printable(f"{kind}: {_where(stored['runs'], rows)}{text}", keep="\n\t")
+        for (kind, text), rows in found.items()
+    ]
+
+
+def by_rows(runs: list[Run], read: Callable[[Run], Iterable[str]]) -> list[str]:
     """Each text once, with the rows that it is about."""
-    runs, rows = stored["runs"], defaultdict(list)
+    found = defaultdict(list)
     for number, run in enumerate(runs, 1):
-        if run["error"]:
-            kind = "expected failure" if run["status"] == "expected_failure" else "error"
-            rows[kind, run["error"]["message"]].append(number)
-        for warning in dict.fromkeys(run["warnings"]):
-            rows["warning", warning].append(number)
-        for outcome in run["expectations"]:
-            if outcome["status"] != "met":
-                rows["error" if outcome["status"] == "unmet" else "note", describe(outcome)].append(number)
-    lines = []
-    for (kind, text), numbers in rows.items():
-        where = ""
-        if len(numbers) < len(runs):
-            listed = ", ".join(map(str, numbers[:6])) + ", ..." * (len(numbers) > 6)
-            where = (
-                f"row {listed} ({runs[numbers[0] - 1]['label']}): "
-                if len(numbers) == 1
-                else f"rows {listed}: "
-            )
-        lines.append(f"{kind}: {where}{text}")
-    return lines
+        for text in dict.fromkeys(read(run)):
+            found[text].append(number)
+    return [printable(_where(runs, rows) + text) for text, rows in found.items()]
+
+
+def _messages(run: Run) -> Iterable[tuple[str, str]]:
+    if run["error"]:
+        yield "expected failure" if run["status"] == "expected_failure" else "error", run["error"]["message"]
+    for warning in run["warnings"]:
+        yield "warning", warning
+    for outcome in run["expectations"]:
+        if outcome["status"] != "met":
+            yield "error" if outcome["status"] == "unmet" else "note", describe(outcome)
+
+
+def _where(runs: list[Run], rows: list[int]) -> str:
+    if len(rows) == len(runs):
+        return ""
+    if len(rows) == 1:
+        return f"row {rows[0]} ({runs[rows[0] - 1]['label']}): "
+    return f"rows {', '.join(map(str, rows[:6]))}{', ...' * (len(rows) > 6)}: "

@@ -11,9 +11,10 @@ from typing import Any
 
 from emu import units
 from emu.errors import ScenarioError
+from emu.reports.columns import sentence
 
 # Too long for a cell. The JSON has them.
-_LEFT_OUT = ("point", "plan", "links", "activity", "per_rank", "curve")
+_LEFT_OUT = ("point", "plan", "links", "activity", "per_rank", "curve", "layers")
 _TEXT_KEYS = ("label", "name", "algorithm", "data", "links", "preset")
 
 
@@ -39,6 +40,7 @@ def _cells(run: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield key, " | ".join(value)
         elif key not in _LEFT_OUT:
             yield from _flat(key, value, key in ("parameters", "settings"))
+    yield "explanation", sentence(run)
 
 
 def _flat(key: str, value: Any, has_units: bool) -> Iterator[tuple[str, Any]]:

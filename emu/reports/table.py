@@ -7,28 +7,27 @@ from typing import Any
 
 from emu.reports import columns
 from emu.reports.columns import Column, printable
+from emu.reports.messages import by_rows
 
 MAX_SENTENCES = 24  # more would push the table off the screen
 
 
-def print_table(stored: Mapping[str, Any], heading: str) -> None:
-    print(as_text(stored, heading), flush=True)
-
-
-def as_text(stored: Mapping[str, Any], heading: str = "") -> str:
+def as_text(stored: Mapping[str, Any]) -> str:
     runs, table = stored["runs"], columns.table(stored)
-    explained = [run for run in runs if run.get("explanation")]
-    brief = len(explained) > MAX_SENTENCES
+    sentences = list(map(columns.sentence, runs))
+    brief = sum(map(bool, sentences)) > MAX_SENTENCES
     if brief and any(run.get("limited_by") for run in runs):
         table.append(Column("limited by", [columns.show(run.get("limited_by")) for run in runs]))
-    notes = []
-    for number, run in enumerate(runs, 1):
-        texts = [] if brief or not run.get("explanation") else [printable(run["explanation"])]
-        lead = f"{number:>{len(str(len(runs)))}}  " * (len(runs) > 1)
-        notes += [lead + text for text in texts + columns.fault_notes(run)]
-    if brief:
-        notes.append("--html, --csv and --json have a sentence for each run on what limits it.")
-    above = "\n".join(filter(None, (printable(heading), columns.common(stored))))
+    notes = ["--html and --csv have a sentence for each run on what limits it."]
+    if not brief:
+        numbers = table[0].cells if len(runs) > 1 else [""]
+        notes = [
+            f"{number:>{len(numbers[-1])}}{'  ' * bool(number)}{text}"
+            for number, text in zip(numbers, sentences, strict=True)
+            if text
+        ]
+    notes += by_rows(runs, columns.fault_notes)
+    above = "\n".join(filter(None, (printable(stored.get("heading") or ""), columns.common(stored))))
     return "\n\n".join(filter(None, (above, aligned(table), "\n".join(notes))))
 
 

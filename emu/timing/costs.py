@@ -30,6 +30,7 @@ class Costs:
     pair: np.ndarray  # a row of the next two
     pairs: np.ndarray  # (source rank, target rank)
     routes: np.ndarray  # links, padded with -1
+    topology: Topology  # whose links those are
 
     def link_load(self, links: int) -> np.ndarray:
         """The bytes that cross each link."""
@@ -72,9 +73,8 @@ def price(schedule: Schedule, topology: Topology, precision: Precision, payload:
     routes, latency = topology.routes(node_of[pairs[:, 0]], node_of[pairs[:, 1]])
     link_bytes, latency = topology.message_cost(payload, latency[pair])
     overhead = topology.message_overhead[node_of[cluster_ranks]]
-    return Costs(
-        schedule, role, rank, seconds, overhead, memory, payload, link_bytes, latency, pair, pairs, routes
-    )
+    messages = (payload, link_bytes, latency, pair, pairs, routes)
+    return Costs(schedule, role, rank, seconds, overhead, memory, *messages, topology)
 
 
 def _bytes_touched(schedule: Schedule, precision: Precision) -> np.ndarray:

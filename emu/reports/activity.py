@@ -1,0 +1,102 @@
+"""Boils a run's timelines down to what a stored result can hold: how busy a few ranks and links were, and when."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from emu.algorithms.schedule import COMPUTE
+from emu.results import Record
+from emu.timing.events import ENDED, MOVED, STARTED, TRANSMIT, WORKED
+from emu.timing.timeline import Timeline
+
+STEPS = 240  # of time, in each strip
+MAX_RANKS, MAX_LINKS = 16, 8
+LEVELS = 9  # a strip is a digit for each step, from 0 for idle to this
+
+
+def extent(run: Record) -> tuple[float, float]:
+    """When the first thing in a run's timelines begins, and when the last one ends."""
+    spans = getattr(run, "spans", [])
+    starts = [timeline.start for timeline in run.timelines] + [span[1] for span in spans]
+    ends = [timeline.start + timeline.seconds for timeline in run.timelines] + [span[2] for span in spans]
+    return min(starts, default=0.0), max(ends, default=0.0)
+
+
+def summarise(run: Record) -> None:
+    """Fill in `activity`, and `links` where the run has none yet."""
+    start, end = extent(run)
+    if end <= start:
+        return
+    edges, stored = np.linspace(start, end, STEPS + 1), run.as_dict()
+    ranks = np.unique(np.linspace(0, stored["ranks"] - 1, MAX_RANKS).round().astype(int))
+    if stored["ranks"] <= MAX_RANKS:
+        ranks = np.arange(stored["ranks"])
+    stretches = {"compute": [np.array(getattr(run, "spans", [])).reshape(-1, 3)], "work": [], "send": []}
+    for timeline in run.timelines:
+        for state, rows in _stretches(timeline, ranks).items():
+            stretches[state].append(rows)
+    tables = {state: np.concatenate(rows) for state, rows in stretches.items() if sum(map(len, rows))}
+    run.activity = {
+        "duration_s": end - start,
+        "ranks": [
+            {"rank": rank} | {state: _strip(edges, *t[t[:, 0] == rank, 1:].T) for state, t in tables.items()}
+            for rank in ranks.tolist()
+        ],
+        "links": _links(run, edges) if run.timelines else [],
+    }
+
+
+def _stretches(timeline: Timeline, ranks: np.ndarray) -> dict[str, np.ndarray]:
+    """For each state, rows of (rank, start, end)."""
+    costs = timeline.costs
+    ops = np.flatnonzero(np.isin(costs.rank, ranks) & (timeline.when[:, ENDED] >= 0))
+    rows, computes = (
+        np.column_stack((costs.rank[ops], timeline.when[ops])),
+        costs.schedule.kind[ops] == COMPUTE,
+    )
+    on_core = rows[:, (0, 1 + STARTED, 1 + WORKED)]
+    return {
+        "compute": on_core[computes],
+        "work": on_core[~computes],
+        "send": rows[costs.role[ops] == TRANSMIT][:, (0, 1 + MOVED, 1 + ENDED)],
+    }
+
+
+def _links(run: Record, edges: np.ndarray) -> list[dict[str, Any]]:
+    topology, calls = run.timelines[0].costs.topology, Counter(each.costs for each in run.timelines)
+    capacity = topology.capacity
+    load = np.sum([times * costs.link_load(len(capacity)) for costs, times in calls.items()], axis=0)
+    run.links = run.links or topology.busiest_links(load, edges[-1] - edges[0])
+    busiest = np.argsort(-(load / capacity / (edges[-1] - edges[0])).round(6), kind="stable")
+    strips = []
+    for link in np.sort([link for link in busiest[:MAX_LINKS] if load[link]]).tolist():
+        crossing = {costs: np.flatnonzero((costs.routes == link).any(axis=1)[costs.pair]) for costs in calls}
+        moments, sizes = [], []
+        for timeline in run.timelines:
+            messages = crossing[costs := timeline.costs]
+            moments.append(timeline.when[costs.schedule.network_sends[messages], MOVED:])
+            sizes.append(costs.link_bytes[messages])
+        began, ended = np.concatenate(moments).T
+        flowed = (began >= 0) & (ended > began)
+        began, ended = began[flowed], ended[flowed]
+        shares = np.concatenate(sizes)[flowed] / (ended - began) / capacity[link]  # as if at one steady rate
+        strips.append({"name": topology.link_name(link), "load": _strip(edges, began, ended, shares)})
+    return strips
+
+
+def _strip(edges: np.ndarray, starts: np.ndarray, ends: np.ndarray, weights: np.ndarray | None = None) -> str:
+    """How much of each step these stretches fill. Stretches without weights count once where they overlap."""
+    moments = np.concatenate((starts, ends))
+    order = np.argsort(moments, kind="stable")
+    each = np.ones(len(starts)) if weights is None else weights
+    level = np.cumsum(np.concatenate((each, -each))[order])
+    if not len(level):
+        return "0" * STEPS
+    if weights is None:
+        level = np.minimum(level, 1)
+    filled = np.concatenate(([0.0], np.cumsum(level[:-1] * np.diff(moments[order]))))
+    shares = np.diff(np.interp(edges, moments[order], filled)) / (edges[1] - edges[0])
+    return "".join(map(str, (shares.clip(0, 1) * LEVELS).round().astype(int).tolist()))

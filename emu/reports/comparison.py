@@ -1,0 +1,115 @@
+"""Holds a result against an earlier one, run by run."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from emu.errors import ScenarioError
+from emu.reports import columns
+from emu.reports.columns import ABSENT, Column, Run, show
+from emu.reports.table import aligned
+from emu.units import show_time
+
+_FINE = ("ok", "expected_failure")
+_SHAPE = ("nodes", "ranks", "size_bytes", "dtype", "op", "clock")
+_ROUNDING = 1e-9  # a figure exactly at its limit passes
+
+
+@dataclass(frozen=True)
+class Limits:
+    slowdown: float  # as shares of the old figure
+    error_growth: float
+    accuracy_drop: float  # as a share of all test samples
+
+
+def compare(old: Run, new: Run, limits: Limits) -> dict[str, Any]:
+    """A row for each run of either result. A figure that the new one has lost counts as a regression."""
+    before, after = _by_identity(old), _by_identity(new)
+    if not before.keys() & after.keys():
+        raise ScenarioError(
+            "the two results have no run in common. Runs are matched by their label and their swept keys."
+        )
+    rows, notes = [], list[str]()
+    for key in before | after:
+        (name, was), (_, now) = before.get(key, ("", {})), after.get(key, ("", {}))
+        found = _regressions(was, now, limits) if was and now else ["missing"] * bool(was)
+        times = {"old_time_s": was.get("time_s"), "new_time_s": now.get("time_s")}
+        change = now["time_s"] / was["time_s"] - 1 if was.get("time_s") and now.get("time_s") else None
+        status = "regressed" if found else "ok" if was else "new"
+        rows.append(
+            {
+                "name": name if was else after[key][0],
+                **times,
+                "change": change,
+                "status": status,
+                "reasons": found,
+            }
+        )
+        notes += [
+            f"{field} was {show(was.get(field))} and is {show(now.get(field))}: the runs are not like for like"
+            for field in _SHAPE
+            if was and now and was.get(field) != now.get(field)
+        ]
+    regressions = sum(row["status"] == "regressed" for row in rows)
+    return {"regressions": regressions, "runs": rows, "warnings": list(dict.fromkeys(notes))}
+
+
+def _by_identity(stored: Run) -> dict[tuple[str, int], tuple[str, Run]]:
+    found, seen = {}, Counter[str]()
+    for name, run in zip(columns.names(stored), stored["runs"], strict=True):
+        # Scenarios hold absolute paths, and CI checks out into another folder each time.
+        identity = re.sub(r'"/[^"]*/', '"', json.dumps([run["label"], run["point"]], sort_keys=True))
+        seen[identity] += 1
+        found[identity, seen[identity]] = name, run
+    return found
+
+
+def _regressions(was: Run, now: Run, limits: Limits) -> list[str]:
+    if now["status"] not in _FINE and now["status"] != was["status"]:
+        return [f"status {show(was['status'])}, now {show(now['status'])}"]
+    lost = [
+        field
+        for field in ("time_s", "relative_error", "accuracy", "correct")
+        if was.get(field) is not None and now.get(field) is None
+    ]
+    found = [f"no longer has {', '.join(lost)}"] * bool(lost)
+
+    def pair(field: str) -> tuple[float, float]:
+        return (0, 0) if None in (was.get(field), now.get(field)) else (was[field], now[field])
+
+    old, new = pair("time_s")
+    if was.get("host_bound") or now.get("host_bound"):
+        found.append("host_bound, so its time cannot be compared")
+    elif new > old * (1 + limits.slowdown + _ROUNDING):
+        found.append(f"slower by more than {limits.slowdown * 100:g}%")
+    old, new = pair("relative_error")
+    if new > old * (1 + limits.error_growth + _ROUNDING):
+        found.append(f"relative error {old:.2g}, now {new:.2g}")
+    old, new = pair("accuracy")
+    if new < old - limits.accuracy_drop - _ROUNDING:
+        found.append(f"accuracy {old:.1%}, now {new:.1%}")
+    return found
+
+
+def as_text(comparison: Run) -> str:
+    rows = comparison["runs"]
+
+    def cells(field: str, shown: Any) -> list[str]:
+        return [ABSENT if row[field] is None else shown(row[field]) for row in rows]
+
+    verdicts = [
+        f"REGRESSED: {'; '.join(row['reasons'])}" if row["reasons"] else row["status"] for row in rows
+    ]
+    table = [
+        Column("run", cells("name", str)),
+        Column("old", cells("old_time_s", show_time), True),
+        Column("new", cells("new_time_s", show_time), True),
+        Column("change", cells("change", "{:+.1%}".format), True),
+        Column("verdict", verdicts),
+    ]
+    compared = sum(row["status"] != "new" for row in rows)
+    return f"{aligned(table)}\n\n{comparison['regressions']} of {compared} runs regressed."

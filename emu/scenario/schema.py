@@ -1,0 +1,164 @@
+"""The JSON Schema of scenarios and the key tables of the reference page, both from the tables' own models."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import re
+from typing import Any
+
+from emu.algorithms.library import SUMMARIES
+from emu.numerics.data import GENERATORS
+from emu.numerics.formats import TENSOR_FORMATS, WIRE_FORMATS
+from emu.scenario.faults import Fault
+from emu.scenario.fields import Section
+from emu.scenario.presets import PRESETS
+from emu.scenario.sections import SECTIONS, section
+
+Schema = dict[str, Any]
+
+# A number and a unit. Which units there are is left to the reader of scenarios, which can say more.
+_WITH_UNIT = r"^\s*\+?[0-9.][0-9_.]*([eE][-+]?[0-9]+)?\s*[A-Za-zµμ]"
+_QUANTITIES = {"time": "10 us", "rate": "10 Gbit/s", "speed": "100 GFLOP/s", "size": "4 MiB"}
+# Names that an editor can offer. They are examples, as files and other spellings will do too.
+_NAMES = {
+    "cluster.preset": PRESETS,
+    "allreduce.algorithm": SUMMARIES,
+    "allreduce.dtype": TENSOR_FORMATS,
+    "allreduce.accumulate": TENSOR_FORMATS,
+    "allreduce.wire": WIRE_FORMATS,
+    "allreduce.data": GENERATORS,
+}
+_WORDS = {
+    "string": "text",
+    "integer": "integer",
+    "number": "number",
+    "boolean": "true or false",
+    "object": "table",
+}
+
+
+def json_schema() -> Schema:
+    tables = {name: _table(name, section(name)) for name in SECTIONS}
+    dotted = [
+        f"{name}.{key}" for name in SECTIONS if name != "calibration" for key in tables[name]["properties"]
+    ]
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "smp-emu scenario",
+        "type": "object",
+        "additionalProperties": False,
+        "properties": {
+            "$schema": {"type": "string"},
+            **tables,
+            "faults": {"type": "array", "items": _table("faults", Fault)},
+            "sweep": {
+                "description": 'Any key, as "cluster.nodes", with a list of values. All combinations run.',
+                "type": "object",
+                "properties": {key: {"type": "array", "minItems": 1} for key in dotted},
+                "additionalProperties": {"type": ["array", "object"]},
+            },
+            "cases": {
+                "description": "Settings that go together. Each case runs the whole sweep.",
+                "type": "array",
+                "items": {
+                    "type": "object",
+                    "properties": {
+                        "label": {"type": ["string", "number"], "description": "The name of its rows."},
+                        **{
+                            key: {"$ref": "#/properties/" + key.replace(".", "/properties/")}
+                            for key in dotted
+                        },
+                    },
+                },
+            },
+        },
+    }
+
+
+def _table(name: str, model: type[Section]) -> Schema:
+    keys = _keys(name, model)
+    if model.lists_sweep:
+        for key, value in keys.items():
+            about = {word: value.pop(word) for word in ("description", "default") if word in value}
+            keys[key] = about | {"anyOf": [value, {"type": "array", "minItems": 1, "items": value}]}
+    table = {"description": inspect.getdoc(model), "type": "object", "additionalProperties": False}
+    required = [key for key, field in model.model_fields.items() if field.is_required()]
+    return table | {"properties": keys} | ({"required": required} if required else {})
+
+
+def _keys(name: str, model: type[Section]) -> dict[str, Schema]:
+    """What one value of each key may be."""
+    keys = {}
+    for key, generated in model.model_json_schema()["properties"].items():
+        field = model.model_fields[key]
+        value = _as_written(generated)
+        if not value:  # a name, or a table with a name and parameters
+            value = {"type": ["string", "object"]}
+        lone = value.get("items", {}).get("type") != "object" and key != "sites" and name != "calibration"
+        if value.get("type") == "array" and lone:  # one value stands for a list of one
+            value = {"anyOf": [value["items"], value]}
+        if names := _NAMES.get(f"{name}.{key}"):
+            value["examples"] = list(names)
+        default = {} if field.is_required() or field.default is None else {"default": field.default}
+        keys[key] = {"description": field.description, **default, **value}
+    return keys
+
+
+def _as_written(generated: Schema) -> Schema:
+    """Pydantic's schema, for TOML: there is no null, and a quantity is a number with a unit."""
+    bounds = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
+    value = {
+        bounds.get(k, k): v for k, v in generated.items() if k not in ("title", "description", "default")
+    }
+    if value.get("additionalProperties") is True:  # only some versions of pydantic spell it out
+        del value["additionalProperties"]
+    if "const" in value:
+        value = {"enum": [value["const"]], "type": value["type"]}
+    if "items" in value:
+        value["items"] = _as_written(value["items"])
+    if "anyOf" in value:
+        choices = [_as_written(choice) for choice in value.pop("anyOf") if choice.get("type") != "null"]
+        value |= choices[0] if len(choices) == 1 else {"anyOf": choices}
+    if (kind := generated.get("title")) in _QUANTITIES:
+        value |= {"title": kind, "examples": [_QUANTITIES[kind]]} | (
+            {"pattern": _WITH_UNIT} if kind != "size" else {}
+        )
+    return dict(sorted(value.items()))
+
+
+def key_table(name: str) -> str:
+    """One table's keys, in Markdown."""
+    model = Fault if name == "faults" else section(name)
+    lines = ["| Key | Value | Default | Meaning |", "|---|---|---|---|"]
+    for key, value in _keys(name, model).items():
+        default = f"`{json.dumps(value['default'])}`" if "default" in value else ""
+        needed = "needed" if model.model_fields[key].is_required() else default
+        lines.append(f"| `{key}` | {_in_words(value)} | {needed} | {value['description']} |")
+    return "\n".join(lines)
+
+
+def _in_words(value: Schema) -> str:
+    if "title" in value:
+        return value["title"]
+    if "enum" in value:
+        return ", ".join(f"`{choice}`" for choice in value["enum"])
+    if choices := value.get("anyOf"):
+        if choices[-1].get("items") == choices[0]:
+            return f"{_in_words(choices[0])}, or a list"
+        return " or ".join(map(_in_words, choices))
+    if value["type"] == "array":
+        return "list"
+    return " or ".join(
+        _WORDS[kind] for kind in ([value["type"]] if type(value["type"]) is str else value["type"])
+    )
+
+
+def with_key_tables(page: str) -> str:
+    """The page, with a fresh table between each `<!-- keys of NAME -->` and `<!-- end of keys -->`."""
+    return re.sub(
+        r"(<!-- keys of (\w+) -->\n).*?(<!-- end of keys -->)",
+        lambda found: f"{found[1]}{key_table(found[2])}\n{found[3]}",
+        page,
+        flags=re.S,
+    )

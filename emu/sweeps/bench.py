@@ -1,0 +1,157 @@
+"""Takes each point of a scenario through the sizes, types and operations of `emu bench`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from emu.errors import CapacityError, ScenarioError
+from emu.numerics.formats import TENSOR_FORMATS
+from emu.reports import nccl_table
+from emu.reports.columns import show
+from emu.results import Result, Results
+from emu.runtime.capacity import check_tensors
+from emu.scenario.document import Document, assign
+from emu.scenario.model import Point, Scenario
+from emu.scenario.sweep import MAX_POINTS, Variant
+from emu.sweeps.points import Prepared, Task, Worker
+from emu.units import show_size
+
+
+@dataclass(frozen=True)
+class Bench:
+    sizes: list[int]
+    types: list[str]  # none: the scenario's
+    ops: list[str]
+    checks: int
+    flags: str  # for the header
+    notes: list[str]
+    keep_timelines: bool
+
+    def filled(self, scenario: Scenario) -> Document:
+        """A scenario with which `emu run` covers the same rows."""
+        filled = scenario.filled()
+        filled.pop("expect", None)
+        widest = max(TENSOR_FORMATS[name].itemsize for p in scenario.points for name in self._types(p))
+        sizes = [size for size in dict.fromkeys(size // widest * widest for size in self.sizes) if size]
+        for key, values in (("size", sizes), ("dtype", self.types), ("op", self.ops)):
+            if values:
+                assign(filled, f"allreduce.{key}", values)
+        return filled
+
+    def tables(self, scenario: Scenario, results: Results) -> Iterator[str]:
+        """Fill in `results`, and yield each piece of the output as soon as it is known."""
+        rows = (
+            sum(len(self._types(point)) for point in scenario.points) * len(self.sizes) * len(self.ops or [0])
+        )
+        if rows > MAX_POINTS:
+            raise CapacityError(f"the benchmark has {rows:,} rows, and the limit is {MAX_POINTS:,}")
+        keep = self.keep_timelines
+        with Worker(Task("run", keep)) as ranks, Worker(Task("predict", keep)) as timer:
+            tables = [self._rows(timer, point) for point in scenario.points]  # bad input shows before any row
+            headings = {table[0].topology.heading() for table, _ in tables}
+            results.heading = headings.pop() if len(headings) == 1 else ""
+            for point, (table, refused) in zip(scenario.points, tables, strict=True):
+                wanted = self.checks or point.run.clock == "wall"
+                misfits = {row: why for row, each in enumerate(table) if wanted and (why := _misfit(each))}
+                yield self._header(point, table, refused, misfits)
+                done = []
+                for row, prepared in enumerate(table):
+                    run = self._measure(ranks, timer, prepared) if wanted and row not in misfits else None
+                    if run and run.error and run.error["kind"] == CapacityError.kind:
+                        yield nccl_table.comment(f"The next row is the timer's alone: {run.error['message']}")
+                        run = None
+                    results.append(run := run or _work(timer, prepared))
+                    if run.error:
+                        yield nccl_table.comment(
+                            f"Test failure at {run.size_bytes} bytes: {run.error['message']}"
+                        )
+                        break
+                    done.append(run)
+                    yield nccl_table.row(run, bool(self.checks))
+                else:
+                    yield nccl_table.footer(done, bool(self.checks))
+
+    def _types(self, point: Point) -> list[str]:
+        return self.types or [point.allreduce.dtype]
+
+    def _rows(self, timer: Worker, point: Point) -> tuple[list[Prepared], list[str]]:
+        """The rows of one table; and, of `all` types or operations, why some pairs are left out."""
+        rows, refused = list[Prepared](), []
+        for dtype in self._types(point):
+            for op in self.ops or [point.allreduce.op]:
+                item = TENSOR_FORMATS[dtype].itemsize
+                settings = {"allreduce.dtype": dtype, "allreduce.op": op}
+                try:
+                    rows += [
+                        timer.prepare(_changed(point, settings, {"allreduce.count": size // item}))
+                        for size in self.sizes
+                    ]
+                except ScenarioError as error:
+                    refused.append((f"{op} of {dtype}", error))
+        if not rows:
+            raise refused[0][1]
+        return rows, [f"Left out: {what}. {error}" for what, error in refused]
+
+    def _measure(self, ranks: Worker, timer: Worker, prepared: Prepared) -> Result:
+        point = prepared.point
+        if point.run.clock == "wall" or not prepared.conditions().steady:
+            iterations = max(point.run.iterations, self.checks)
+        else:  # every iteration would take the same time, so only the checked ones need to move data
+            iterations = self.checks
+        return _work(ranks, timer.prepare(_changed(point, {"run.iterations": iterations}, {})))
+
+    def _header(
+        self, point: Point, table: list[Prepared], refused: list[str], misfits: dict[int, str]
+    ) -> str:
+        if point.run.clock == "wall":
+            notes = ["Times are measured on paced sockets (wall clock). No hardware network was used."]
+        elif self.checks:
+            notes = [
+                "Times are the timer's (virtual clock). Real processes reduce real tensors for the check."
+            ]
+        else:
+            notes = [
+                "Times are the timer's (virtual clock). With -c 0, no data moves and nothing is checked."
+            ]
+        notes.append("There is one run for each size: out-of-place and in-place both show it.")
+        notes += ["#wrong is 1 if any element is wrong."] * bool(self.checks)
+        notes += [f"{key} = {show(value)}" for key, value in point.variant.swept.items()]
+        if (wire := point.allreduce.wire) is not None:
+            notes.append(f"Messages travel as {show(wire)}.")
+        if point.expect.model_fields_set:
+            notes.append("The scenario's [expect] is unchecked: it is meant for its own sizes.")
+        if misfits:
+            request, why = table[min(misfits)].request, misfits[min(misfits)]
+            size = show_size(request.count * request.precision.item_bytes)
+            notes.append(
+                f"{len(misfits)} rows, from {size} on, do not fit this host: {why.partition('. ')[0]}."
+            )
+            notes.append("Their times are the timer's alone, and their #wrong is N/A.")
+        topology = table[0].topology
+        notes += refused + self.notes
+        return nccl_table.header(
+            point.allreduce.algorithm.name, topology.heading(), self.flags, topology.layout, notes
+        )
+
+
+def _changed(point: Point, settings: dict[str, Any], swept: dict[str, Any]) -> Point:
+    tables = {name: table for name, table in point.variant.tables.items() if name != "expect"}
+    for key, value in (settings | swept).items():
+        assign(tables, key, value)
+    return Point.of(Variant(tables, point.variant.swept | swept, point.variant.label))
+
+
+def _misfit(prepared: Prepared) -> str:
+    try:
+        check_tensors(prepared.topology.layout, prepared.request.count, prepared.request.precision)
+    except CapacityError as error:
+        return str(error)
+    return ""
+
+
+def _work(worker: Worker, prepared: Prepared) -> Result:
+    run = worker.work(prepared)
+    assert isinstance(run, Result)
+    return run
