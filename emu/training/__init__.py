@@ -1,0 +1,1 @@
+"""Training on the emulated cluster, and step times without it."""

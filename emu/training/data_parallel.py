@@ -1,0 +1,76 @@
+"""Data parallelism: every rank has all the layers and a share of the batch."""
+
+from __future__ import annotations
+
+import heapq
+
+from emu.errors import ScenarioError
+from emu.training.script import (
+    BACKWARD,
+    COLLECT,
+    FORWARD,
+    REDUCE,
+    UPDATE,
+    Action,
+    Role,
+    Workload,
+    cut,
+    even_sizes,
+)
+from emu.units import show_size
+
+_LARGEST_BUCKET = 25 << 20  # as PyTorch's DistributedDataParallel
+
+
+def roles(workload: Workload) -> list[Role]:
+    """Both schedules reduce the same buckets, so they give the same bits."""
+    everything, pipelined = range(workload.depth), workload.settings.schedule == "pipelined"
+    buckets, written = _buckets(workload), []
+    for rank, share in enumerate(cut(_shares(workload))):
+        samples, late = len(share), list[Action]()
+        actions = [workload.work(FORWARD, everything, samples, rank)]
+        for bucket in buckets:
+            actions.append(workload.work(BACKWARD, bucket, samples, rank))
+            if (count := workload.total("parameters", bucket)) and len(workload.flops) > 1:
+                (actions if pipelined else late).append(Action(REDUCE, bucket, values=count))
+        actions += [*late, Action(COLLECT), workload.work(UPDATE, everything, samples, rank)]
+        memory = workload.memory(everything, samples)
+        if memory > workload.limits[rank]:
+            raise ScenarioError(
+                f"the model does not fit rank {rank}: with {samples} samples it needs {show_size(memory)}, "
+                f"and cluster.memory is {show_size(workload.limits[rank])}. Try a smaller train.batch_size, "
+                'precision = "bfloat16" or parallelism = "model".'
+            )
+        written.append(Role(actions, everything, [share], 1, memory, workload.loading(samples), pipelined))
+    return written
+
+
+def _shares(workload: Workload) -> list[int]:
+    batch, speeds = workload.settings.batch_size, workload.flops
+    if batch < len(speeds):
+        raise ScenarioError(
+            f"train.batch_size: a batch of {batch} is too small for {len(speeds)} ranks, which need a sample "
+            f"each. It counts all ranks' samples: set it to {len(speeds)} or more."
+        )
+    if workload.settings.batches == "equal":
+        return even_sizes(batch, len(speeds))
+    # Each sample goes to the rank that would finish it first, of those that have memory for it.
+    rooms, shares = [workload.room(range(workload.depth), r) for r in range(len(speeds))], [1] * len(speeds)
+    queue = sorted((rooms[rank] < 2, 2 / speed, rank) for rank, speed in enumerate(speeds))
+    for _ in range(batch - len(speeds)):
+        rank = queue[0][2]
+        shares[rank] += 1
+        heapq.heapreplace(queue, (shares[rank] >= rooms[rank], (shares[rank] + 1) / speeds[rank], rank))
+    return shares
+
+
+def _buckets(workload: Workload) -> list[range]:
+    """Whole layers, in the order in which the backward pass finishes them."""
+    item, stop = workload.recipe.item_bytes, workload.depth
+    quarter = workload.total("parameters", range(stop)) * item / 4
+    size, buckets = workload.settings.bucket_size or min(quarter, _LARGEST_BUCKET), []
+    for start in reversed(range(stop)):
+        if not start or workload.total("parameters", range(start, stop)) * item >= size:
+            buckets.append(range(start, stop))
+            stop = start
+    return buckets

@@ -1,0 +1,176 @@
+"""Trains on real ranks, or predicts the time of it, and fills in the row."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from emu.errors import EmuError
+from emu.numerics.kernels import quietly
+from emu.timing.conditions import Conditions
+from emu.training import rank
+from emu.training.network import evaluate, wide
+from emu.training.rehearsal import CLOCK, rehearse
+from emu.training.result import Training
+from emu.training.setup import Lesson, Setup, new_row
+
+if TYPE_CHECKING:
+    from emu.runtime.jobs.report import Job
+    from emu.runtime.session import Session
+
+_SNAPSHOT_BYTES = 256 << 20
+_PROBE_STEPS, _HEADROOM, _TRIES = 12, 2.5, 3
+
+
+def predict(setup: Setup, conditions: Conditions, keep: bool) -> Training:
+    """In a steady cluster steps soon become alike, so only a few are played."""
+    row, steps = new_row(setup, "virtual"), setup.steps
+    small = len(setup.roles) <= 32 and sum(len(role.actions) for role in setup.roles) <= 1000
+    played = 16 if small else 2
+    if setup.lesson:
+        played = min(steps, played) if conditions.steady else steps
+    elif not conditions.steady:
+        played = 2 * setup.point.run.iterations
+    try:
+        seen = rehearse(setup.roles, setup.workload.recipe, conditions, played, setup.point.allreduce, keep)
+    except EmuError as error:
+        row.error, row.faults = error.as_dict(), conditions.report()
+        return row
+    if setup.lesson:
+        parts = seen.marks[-1] + (steps - played) * seen.per_step
+        row.time_s = float(parts[:, CLOCK].max())
+    else:
+        parts, row.time_s = seen.per_step, seen.step_time
+    _split(row, parts[:, 1:].tolist())
+    row.predicted_s, row.network_bytes, row.faults = (
+        row.time_s,
+        seen.network_bytes * steps,
+        conditions.report(),
+    )
+    row.timelines, row.spans = seen.ledger.timelines, seen.ledger.spans
+    row.warnings += seen.warnings
+    return row
+
+
+def train(setup: Setup, session: Session, keep: bool) -> Training:
+    lesson, workload = setup.lesson, setup.workload
+    assert lesson
+    epochs, size = workload.settings.epochs, 4 * workload.total("parameters", range(workload.depth))
+    stride = math.ceil(epochs * size / _SNAPSHOT_BYTES)
+    checkpoints = [epoch * lesson.steps_per_epoch for epoch in (*range(stride, epochs, stride), epochs)]
+    course = rank.Course(
+        lesson.network, lesson.dataset.train, workload.settings.batch_size, setup.roles, checkpoints
+    )
+    job, row = _run(setup, session, course, keep), new_row(setup, setup.point.run.clock)
+    for name in ("error", "faults", "dilation", "host_bound", "host_s", "timelines", "spans"):
+        setattr(row, name, getattr(job, name))
+    row.warnings += job.warnings
+    if job.error:
+        return row
+    row.time_s, row.predicted_s, row.network_bytes = job.time_s, job.predicted_s, job.network_bytes
+    outcomes: list[rank.Outcome] = [report.value for report in job.ranks]
+    _split(
+        row,
+        [
+            [max((report.compute_s or 0.0) - own.stalled, 0.0), report.communication_s or 0.0, own.stalled]
+            for report, own in zip(job.ranks, outcomes, strict=True)
+        ],
+    )
+    for entry, own in zip(row.per_rank, outcomes, strict=True):
+        entry["memory_bytes"] = own.held
+    row.memory_bytes = max(own.held for own in outcomes)
+    _test(row, lesson, checkpoints, [own for own in outcomes if own.times])
+    return row
+
+
+def _run(setup: Setup, session: Session, course: rank.Course, keep: bool) -> Job:
+    from emu.runtime.jobs.launch import Launch
+
+    point, storage = setup.point, setup.workload.recipe.storage
+
+    def launch(course: rank.Course, faulty: bool, **changes: object) -> Job:
+        conditions = Conditions(setup.workload.topology, point.faults if faulty else (), point.run.seed)
+        run = point.run.model_copy(update={"compute": "none", **changes})
+        job = Launch(session, conditions, run, point.allreduce, keep).function(
+            rank.train, [course], [[rank.__name__, "preload", storage]]
+        )
+        if point.allreduce.wire is not None and point.allreduce.precision(storage, "sum").wire.error_feedback:
+            session.stop()  # or the next run would inherit this one's remainders
+        return job
+
+    if point.run.clock == "virtual" or point.run.dilation != "auto":
+        return launch(course, True)
+    # A few unpaced steps tell how much slower than the cluster this host is. The first also plan the calls.
+    for steps in (1, _PROBE_STEPS):
+        probe = launch(replace(course, checkpoints=[min(steps, setup.steps)]), False, clock="virtual")
+        if probe.error:
+            return probe
+    dilation = math.ceil(_HEADROOM * (probe.host_s or 0.0) / (probe.time_s or 1.0))
+    for attempt in range(_TRIES):
+        job = launch(course, True, dilation=float(dilation * 2**attempt))
+        if not job.host_bound:
+            break
+    return job
+
+
+def _split(row: Training, parts: list[list[float]]) -> None:
+    """From each rank's seconds of compute, communication and waiting for input."""
+    assert row.time_s is not None and row.steps
+    row.step_time_s = row.time_s / row.steps
+    for entry, (compute, communication, loading) in zip(row.per_rank, parts, strict=True):
+        idle = max(row.time_s - compute - communication, 0.0)
+        entry |= {
+            "compute_s": compute,
+            "communication_s": communication,
+            "idle_s": idle,
+            "loading_s": loading,
+        }
+    for name in ("compute_s", "communication_s", "idle_s", "loading_s"):
+        setattr(row, name, fmean(entry[name] for entry in row.per_rank))
+
+
+@quietly
+def _test(row: Training, lesson: Lesson, checkpoints: list[int], outcomes: list[rank.Outcome]) -> None:
+    layers, test = lesson.network.build(), lesson.dataset.test
+    losses = np.sum([own.losses for own in outcomes], axis=0)
+    for at, (before, steps) in enumerate(zip([0, *checkpoints], checkpoints, strict=False)):
+        for own in outcomes:
+            for number, weights in own.snapshots[at].items():
+                layers[number].weights = weights
+        row.loss, row.accuracy = evaluate(layers, test.features, test.labels)
+        time = row.time_s if steps == checkpoints[-1] else max(own.times[at] for own in outcomes)
+        point = {"time_s": time, "epoch": steps // lesson.steps_per_epoch, "loss": row.loss}
+        row.curve.append(point | {"accuracy": row.accuracy, "train_loss": float(losses[before:steps].mean())})
+    target = row.settings["target_accuracy"]
+    row.time_to_target_s = next((point["time_s"] for point in row.curve if point["accuracy"] >= target), None)
+    row.weights = [wide(layer.weights) for layer in layers]
+    row.weights_sha256 = rank.digest(layer.weights for layer in layers)
+    if row.parallelism == "data":
+        row.ranks_identical = len({own.digest for own in outcomes}) == 1
+        if not row.ranks_identical:
+            row.warnings.append("the ranks ended with different weights; the figures are those of rank 0")
+    _judge(row, lesson, losses)
+
+
+def _judge(row: Training, lesson: Lesson, losses: np.ndarray) -> None:
+    """A run that blows up need not end in NaN: its ReLUs may all die, and leave it guessing."""
+    assert row.loss is not None and row.accuracy is not None
+    shares = np.bincount(lesson.dataset.test.labels) / len(lesson.dataset.test.labels)
+    guessing = -float(np.sum(shares[shares > 0] * np.log(shares[shares > 0])))
+    blown = ~(losses <= 3 * losses[0])
+    last = losses[-lesson.steps_per_epoch :].mean()
+    row.diverged = not math.isfinite(row.loss) or bool(blown.any() and not last < 0.9 * guessing)
+    if row.diverged:
+        step = int(blown.argmax()) if blown.any() else len(losses) - 1
+        row.status, row.time_to_target_s = "wrong", None
+        row.warnings.append(
+            f"training diverged in epoch {step // lesson.steps_per_epoch + 1}: the loss went from "
+            f"{losses[0]:.3g} to {row.loss if not math.isfinite(row.loss) else losses.max():.3g}. "
+            "Lower train.learning_rate, or use a more precise wire."
+        )
+    elif row.accuracy <= shares.max():
+        row.warnings.append("the network does no better than always naming the commonest class")

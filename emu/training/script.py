@@ -1,0 +1,111 @@
+"""One step of training, written down for each rank. The ranks act it out, and the timer can play it alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from emu.scenario.train import TrainSettings
+from emu.topology.model import Topology
+from emu.training.models import Model
+from emu.training.recipe import Recipe
+
+FORWARD, BACKWARD, UPDATE = "forward", "backward", "update"
+REDUCE, SEND, RECEIVE, COLLECT = "reduce", "send", "receive", "collect"
+
+
+class Action(NamedTuple):
+    """REDUCE and SEND only start a call, and COLLECT waits for all that have been started."""
+
+    kind: str
+    layers: range = range(0)
+    part: int = 0  # of the batch
+    seconds: float = 0.0
+    peer: int = -1
+    values: int = 0  # in the call
+
+
+@dataclass(frozen=True)
+class Role:
+    """What one rank does in every step."""
+
+    actions: list[Action] = field(default_factory=list)
+    layers: range = range(0)
+    parts: list[range] = field(default_factory=list)  # its samples, as places in the batch
+    in_flight: int = 0  # parts whose activations it holds at once
+    memory: int = 0
+    loading: float = 0.0  # seconds that its samples take to load
+    prefetch: bool = True
+
+
+class Loader:
+    """A rank's input. With prefetch, a batch starts to load when the one before it is taken."""
+
+    def __init__(self, role: Role) -> None:
+        self._role, self._ready = role, role.loading
+        self.stalled = 0.0
+        # Loading that takes less than the rank's arithmetic is hidden, whatever the time is.
+        self.needs_clock = role.prefetch and role.loading > sum(action.seconds for action in role.actions)
+
+    def take(self, now: float) -> float:
+        """How long the step that begins now waits for its batch."""
+        stall = max(self._ready - now, 0.0) if self._role.prefetch else self._role.loading
+        self._ready = now + stall + self._role.loading if self.needs_clock else 0.0
+        self.stalled += stall
+        return stall
+
+
+class Workload:
+    """A model on a cluster: the seconds and the bytes of any run of layers on any rank."""
+
+    def __init__(self, model: Model, recipe: Recipe, settings: TrainSettings, topology: Topology) -> None:
+        self.model, self.recipe, self.settings, self.topology = model, recipe, settings, topology
+        self.depth, node_of = len(model.layers), topology.layout.node_of
+        self.flops: list[float] = topology.flops[node_of].tolist()
+        self.limits: list[float] = (
+            [float("inf")] * len(node_of) if topology.memory is None else topology.memory[node_of].tolist()
+        )
+        self._speedup = settings.bfloat16_speedup if recipe.storage == "bfloat16" else 1.0
+        self._before = {
+            name: [0, *accumulate(getattr(layer, name) for layer in model.layers)]
+            for name in ("parameters", "activations", "fixed", FORWARD, BACKWARD)
+        }
+
+    def total(self, name: str, layers: range) -> int:
+        return self._before[name][layers.stop] - self._before[name][layers.start]
+
+    def seconds(self, kind: str, layers: range, samples: int, rank: int) -> float:
+        if kind == UPDATE:
+            return self.total("parameters", layers) * self.recipe.update_operations / self.flops[rank]
+        fixed = self.total("fixed", layers) * (1 if kind == FORWARD else 2)
+        return (self.total(kind, layers) * samples + fixed) / (self.flops[rank] * self._speedup)
+
+    def work(self, kind: str, layers: range, samples: int, rank: int, part: int = 0) -> Action:
+        return Action(kind, layers, part, self.seconds(kind, layers, samples, rank))
+
+    def loading(self, samples: int) -> float:
+        return samples * self.model.inputs * 4 / self.settings.load_bandwidth
+
+    def memory(self, layers: range, samples: int) -> int:
+        held = self.total("parameters", layers) * self.recipe.parameter_bytes
+        return held + self.total("activations", layers) * samples * self.recipe.item_bytes
+
+    def room(self, layers: range, rank: int) -> int:
+        """For how many samples' activations the rank has memory, up to a whole batch."""
+        batch, held = self.settings.batch_size, self.memory(layers, 0)
+        if self.memory(layers, batch) <= self.limits[rank]:
+            return batch
+        return (
+            0
+            if held > self.limits[rank]
+            else int(self.limits[rank] - held) // (self.memory(layers, 1) - held)
+        )
+
+
+def cut(sizes: list[int]) -> list[range]:
+    return [range(*ends) for ends in pairwise([0, *accumulate(sizes)])]
+
+
+def even_sizes(total: int, parts: int) -> list[int]:
+    return [total // parts + (part < total % parts) for part in range(parts)]

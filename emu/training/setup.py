@@ -1,0 +1,169 @@
+"""From a point's settings to each rank's role. All bad input is found here, before anything runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import psutil
+
+from emu.errors import CapacityError, ScenarioError
+from emu.scenario.model import Point
+from emu.scenario.train import TrainSettings
+from emu.topology.model import Topology
+from emu.training import data_parallel, datasets, models, sensitivity
+from emu.training.network import Network
+from emu.training.pipeline import Pipeline
+from emu.training.placement import place
+from emu.training.recipe import Recipe
+from emu.training.result import Training
+from emu.training.script import Role, Workload
+from emu.units import show_size
+
+MAX_PARAMETERS = 20_000_000
+_HOST_BYTES_A_PARAMETER = 48  # the state, the buckets, and numpy's temporaries
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A network with its data. A table of layers has none."""
+
+    network: Network
+    dataset: datasets.Dataset
+    steps_per_epoch: int
+    sensitivities: list[float] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Setup:
+    point: Point
+    workload: Workload
+    roles: list[Role]
+    lesson: Lesson | None
+    warnings: list[str]
+
+    @property
+    def steps(self) -> int:
+        return self.lesson.steps_per_epoch * self.workload.settings.epochs if self.lesson else 1
+
+
+def set_up(point: Point, topology: Topology, *, training: bool) -> Setup:
+    settings: TrainSettings = point.others.get("train") or TrainSettings.read({}, "train")
+    recipe, lesson, warnings = _recipe(settings, point.run.seed), None, list(topology.warnings)
+    if settings.model == "mlp":
+        lesson = _lesson(settings, recipe, training)
+        model = models.mlp(lesson.network.widths, lesson.network.treatments)
+        warnings += lesson.dataset.warnings
+    elif training:
+        raise ScenarioError(
+            f"train.model: {settings.model} is a table of layers, with no weights to train. "
+            '`emu predict` gives its step time, and model = "mlp" trains.'
+        )
+    else:
+        shipped = models.SHIPPED.get(settings.model)
+        model = shipped() if shipped else models.read_model(Path(settings.model), warnings)
+        if settings.remedies_used:
+            warnings.append("a table of layers has no sensitivity to measure: the remedies' time is left out")
+    workload = Workload(model, recipe, settings, topology)
+    if settings.parallelism == "data":
+        point.allreduce.precision(recipe.storage, "sum")
+        roles = data_parallel.roles(workload)
+    else:
+        pipeline = Pipeline(workload)
+        roles = pipeline.roles(place(pipeline, settings.placement))
+    if training and lesson:
+        _check_host(workload, roles, lesson)
+    return Setup(point, workload, roles, lesson, warnings)
+
+
+def _recipe(settings: TrainSettings, seed: int) -> Recipe:
+    storage = "float32" if settings.precision == "float32" else "bfloat16"
+    update = settings.update if settings.precision in ("bfloat16", "trainbf") else "nearest"
+    return Recipe(
+        storage, settings.precision == "mixed", update, settings.learning_rate, settings.momentum, seed
+    )
+
+
+def _lesson(settings: TrainSettings, recipe: Recipe, training: bool) -> Lesson:
+    dataset = datasets.load(settings.data, settings.label_column, settings.test_share)
+    samples, features = dataset.train.features.shape
+    if settings.batch_size > samples:
+        raise ScenarioError(
+            f"train.batch_size: a batch of {settings.batch_size} is more than the {samples} training samples"
+        )
+    network = Network([features, *settings.hidden, dataset.classes], recipe)
+    parameters = sum(layer.parameters for layer in models.mlp(network.widths).layers)
+    if parameters > MAX_PARAMETERS and (training or settings.remedies_used):
+        raise CapacityError(
+            f"train.hidden: the network has {parameters:,} parameters, past the limit of {MAX_PARAMETERS:,} "
+            "for training. Make it narrower, or time it with `emu predict`."
+        )
+    lesson = Lesson(network, dataset, samples // settings.batch_size)
+    if not settings.remedies_used:
+        return lesson
+    measured, peaks = sensitivity.probe(network, dataset.train, settings.batch_size)
+    treatments = sensitivity.treat(
+        network.widths, measured, peaks, settings.remedies_used, settings.sensitivity_threshold
+    )
+    return replace(lesson, network=replace(network, treatments=treatments), sensitivities=measured)
+
+
+def _check_host(workload: Workload, roles: list[Role], lesson: Lesson) -> None:
+    parameters = sum(workload.total("parameters", role.layers) for role in roles)
+    needed = parameters * _HOST_BYTES_A_PARAMETER + sum(role.memory for role in roles)
+    needed += 2 * len(roles) * lesson.dataset.train.features.nbytes
+    if needed > (free := psutil.virtual_memory().available):
+        raise CapacityError(
+            f"{len(roles)} ranks' copies of the network and the data need {show_size(needed)}, and this host "
+            f"has {show_size(free)} free. Use fewer ranks, or `emu predict`."
+        )
+
+
+def new_row(setup: Setup, clock: str) -> Training:
+    """A row with all that is known before the run."""
+    workload, point = setup.workload, setup.point
+    settings, layout, recipe = workload.settings, workload.topology.layout, workload.recipe
+    row = Training(
+        nodes=layout.nodes, ranks=layout.ranks, seed=point.run.seed, clock=clock, steps=setup.steps
+    )
+    row.settings = settings.model_dump() | {"remedies": settings.remedies_used}
+    row.model, row.parallelism = Path(settings.model).stem, settings.parallelism
+    row.precision, row.warnings = settings.precision, list(setup.warnings)
+    if settings.parallelism == "data":
+        row.schedule, row.batches = settings.schedule, settings.batches
+        row.algorithm = point.allreduce.algorithm.name
+        row.wire = point.allreduce.precision(recipe.storage, "sum").wire.name
+    else:
+        row.placement, row.wire = settings.placement, recipe.storage
+        if point.allreduce.wire is not None:
+            row.warnings.append("allreduce.wire does not apply: model parallelism sends activations exactly")
+    if recipe.storage == "bfloat16" and not recipe.master:
+        row.update = recipe.update
+    words = [row.model, row.schedule, row.batches, row.placement, row.precision, row.update]
+    row.label = " ".join(word for word in words if word not in (None, "mlp", "equal", "nearest"))
+    row.memory_bytes = max(role.memory for role in setup.roles)
+    row.per_rank = [
+        {
+            "rank": rank,
+            "node": int(layout.node_of[rank]),
+            "samples": sum(map(len, role.parts)),
+            "in_flight": role.in_flight,
+            "memory_bytes": role.memory,
+        }
+        for rank, role in enumerate(setup.roles)
+    ]
+    row.layers = [_describe_layer(setup, number) for number in range(workload.depth)]
+    return row
+
+
+def _describe_layer(setup: Setup, number: int) -> dict[str, object]:
+    layer, lesson = setup.workload.model.layers[number], setup.lesson
+    rank, measured, remedies = None, None, []
+    if setup.workload.settings.parallelism == "model":
+        rank = next(rank for rank, role in enumerate(setup.roles) if number in role.layers)
+    if lesson and lesson.sensitivities:
+        measured, given = lesson.sensitivities[number], lesson.network.treatments[number]
+        flags = {"activations": given.activations, "weights": given.weights, "loss_scaling": given.scale != 1}
+        remedies = [name for name, flag in flags.items() if flag]
+    facts = {"name": layer.name, "parameters": layer.parameters, "forward_flops": layer.forward}
+    return facts | {"rank": rank, "sensitivity": measured, "remedies": remedies}
