@@ -75,7 +75,10 @@ def describe_timelines(result: Result, timelines: list[Timeline], topology: Topo
             "bytes": round(load[link]),
             "utilisation": busy,
         }
-    result.warnings += topology.cautions(load, typical.seconds)
+    costs, layout = typical.costs, topology.layout
+    on_links = np.bincount(costs.pair, costs.link_bytes, len(costs.pairs)) * (costs.routes[:, 0] >= 0)
+    sent = np.bincount(layout.node_of[costs.pairs[:, 0]], on_links, layout.nodes)
+    result.warnings += topology.cautions(sent, typical.seconds)
     return typical
 
 

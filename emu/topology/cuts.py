@@ -20,7 +20,9 @@ def strength(rates: np.ndarray) -> tuple[float, np.ndarray]:
     def ratio(part: np.ndarray) -> float:
         return float(rates[part[:, None] != part].sum() / (2 * part.max()))
 
-    best = np.arange(len(rates))
+    every = np.arange(len(rates))
+    weakest = every == (rates + rates.T).sum(axis=1).argmin()
+    best = min(every, weakest.astype(np.intp), key=ratio)  # one of these is often the answer
     while True:
         part = _cheapest_partition((rates + rates.T) / (2 * ratio(best)))
         if not part.max() or ratio(part) >= ratio(best):

@@ -124,18 +124,17 @@ class Graph(Topology):
             best = min(best, priced_bound(Overlay.of_nodes(self.network(self.capacity), self.layout)))
         return best
 
-    def cautions(self, load: np.ndarray, seconds: float) -> list[str]:
+    def cautions(self, sent: np.ndarray, seconds: float) -> list[str]:
         if self.graph.nics_limited or not self.links or not seconds:
             return self.warnings
-        sent = np.append(load, 0.0)[self.graph.link].sum(axis=1) / np.bincount(self.graph.site_of) / seconds
-        best = self._rates.max(axis=1)
-        site = int(np.argmax(sent / best))
-        if sent[site] <= best[site] * (1 + 1e-9):
+        rate, best = sent / seconds, self._rates.max(axis=1)[self.graph.site_of]
+        node = int(np.argmax(rate / best))
+        if rate[node] <= best[node] * (1 + 1e-9):
             return self.warnings
         return [
             *self.warnings,
-            f"NICs are unlimited, and a node at {self.graph.names[site]} sends {show_rate(sent[site])}, "
-            f"more than its best link ({show_rate(best[site])}). If the links' rates were measured one pair "
+            f"NICs are unlimited, and {self.node_names[node]} sends {show_rate(rate[node])}, "
+            f"more than its best link ({show_rate(best[node])}). If the links' rates were measured one pair "
             "at a time, they may share one machine's limit: set cluster.bandwidth to it.",
         ]
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from emu.csvfiles import Row, Table, column_name, read_table
 from emu.errors import CapacityError, ScenarioError
@@ -78,13 +79,23 @@ def read_links(settings: ClusterSettings) -> Links:
                     f"which {other.where} has already.{hint * (entry.two_way or other.two_way)}"
                 )
             links.append(Link(*pair, rate, latency))
-    warnings = []
+    warnings = _lookalikes(sites)
     if settings.links_bandwidth and all(entry.rate for entry in kept):
         warnings.append("cluster.links_bandwidth has no effect: every link has a bandwidth of its own")
     shared_site = max(settings.nodes_per_site or [1]) > 1
     if "latency" in settings.model_fields_set and not shared_site and all(entry.latency for entry in kept):
         warnings.append("cluster.latency has no effect: every link has its own, and no site has two nodes")
     return Links(origin, sites, links, warnings)
+
+
+def _lookalikes(sites: list[str]) -> list[str]:
+    """A slip in a name makes a new site, and the graph may well stay connected."""
+    first: dict[str, str] = {}
+    return [
+        f'"{other}" and "{site}" are taken as two sites. If they are one, spell it one way.'
+        for site in sites
+        if (other := first.setdefault(column_name(normalize("NFKC", site)), site)) != site
+    ]
 
 
 def _figures(origin: str, entry: _Entry, settings: ClusterSettings) -> tuple[float, float]:

@@ -95,8 +95,8 @@ class Topology(ABC):
         kept = used[np.argsort(-busy[used].round(6), kind="stable")[:MAX_STORED_LINKS]].tolist()
         return {"used": len(used), "busiest": [[*self.link_ends(k), round(float(busy[k]), 4)] for k in kept]}
 
-    def cautions(self, load: np.ndarray, seconds: float) -> list[str]:
-        """Doubts about a run that put these bytes on the links in this time."""
+    def cautions(self, sent: np.ndarray, seconds: float) -> list[str]:
+        """Doubts about a run in which each node sent these bytes over links in this time."""
         return self.warnings
 
     @abstractmethod

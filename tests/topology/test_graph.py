@@ -84,7 +84,7 @@ def test_no_algorithm_beats_the_bound_and_the_best_comes_near(cluster):
 def test_a_node_that_outruns_its_best_link_gets_a_warning():
     cluster = {"links": both_ways(cycle(3))}
     assert "NICs are unlimited" in predict(cluster, "tree_packing").warnings[0]
-    assert not predict(cluster, "ring").warnings
+    assert not predict({"links": both_ways(["AB", "BC"])}, "ring").warnings  # B forwards, but sends no more
     assert not predict(cluster | {"bandwidth": "10 Gbit/s"}, "tree_packing").warnings
 
 

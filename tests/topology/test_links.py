@@ -112,6 +112,11 @@ def test_topohub_by_name():
             predict({"links": f"topohub:{name}"})
 
 
+def test_names_that_look_alike_are_reported(load):
+    (warning,) = load(HEADER + "Oslo,Rome,1,1\nRome,Oslo.,1,1").warnings
+    assert '"Oslo" and "Oslo." are taken as two sites' in warning
+
+
 def test_keys_without_effect_are_reported():
     run = predict({"links": both_ways(cycle(3)), "latency": "1 ms", "links_bandwidth": "1 Gbps"})
     assert [warning.split()[0] for warning in run.warnings] == ["cluster.links_bandwidth", "cluster.latency"]
