@@ -34,12 +34,13 @@ if __name__ == "__main__":
                 gaps.append(abs(gap := run.time_s / run.predicted_s - 1))
                 warned = " (warned)" * bool(run.warnings)
                 print(
-                    f"{run.nodes} nodes, {run.ranks} ranks, {size}, {run.label}: {gap:+.1%}, dilation {run.dilation:g}{warned}"
+                    f"{run.nodes} nodes, {run.ranks} ranks, {size}, {run.label}: "
+                    f"{gap:+.1%}, dilation {run.dilation:g}{warned}"
                 )
         print(f"{name}: {len(gaps)} runs, median gap {statistics.median(gaps):.1%}, worst {max(gaps):.1%}")
         if name == "classic":
             cluster, size, _ = GRIDS[name][0]
             (run,) = emu.run({"cluster": cluster, "allreduce": {"size": size}, "run": {"dilation": 1}})
             print(
-                f"8 x 4 in real time: {run.time_s / run.predicted_s:.1f} times too long, host_bound {run.host_bound}"
+                f"8 x 4 in real time: {run.time_s / run.predicted_s:.1f} times, host_bound {run.host_bound}"
             )

@@ -16,5 +16,6 @@ if __name__ == "__main__":
             seconds, memory, output = timed(emu_command("predict", nodes, per_node, algorithm, size))
             operations = json.loads(output)["runs"][0]["operations"]
             print(
-                f"{algorithm} on {nodes} x {per_node}: {operations:,} operations, {seconds:.2f} s, {memory / 1e9:.2f} GB"
+                f"{algorithm} on {nodes} x {per_node}: {operations:,} operations, "
+                f"{seconds:.2f} s, {memory / 1e9:.2f} GB"
             )

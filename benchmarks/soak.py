@@ -109,7 +109,8 @@ def calls(total: int = 5000) -> None:
             work(total)
             after = usage()
             print(
-                f"{total} of {name}: descriptors {before[0]} -> {after[0]}, PSS {before[1]:.1f} -> {after[1]:.1f} MB"
+                f"{total} of {name}: descriptors {before[0]} -> {after[0]}, "
+                f"PSS {before[1]:.1f} -> {after[1]:.1f} MB"
             )
 
 

@@ -43,12 +43,11 @@ def open_segment(name: str, size: int, create: bool = False) -> np.ndarray:
     with _untracked() as options:
         segment = shared_memory.SharedMemory(name, create, size, **options)
     try:
-        descriptor, flags = segment._fd, mmap.MAP_SHARED  # type: ignore[attr-defined]
+        descriptor = segment._fd  # type: ignore[attr-defined]
         if create and hasattr(os, "posix_fallocate"):
             os.posix_fallocate(descriptor, 0, size)  # else a full /dev/shm is a SIGBUS at the first write
-            flags |= getattr(mmap, "MAP_POPULATE", 0)
         # A mapping of our own: SharedMemory would close its mapping under any view that is left.
-        return np.frombuffer(mmap.mmap(descriptor, size, flags), np.uint8)
+        return np.frombuffer(mmap.mmap(descriptor, size), np.uint8)
     finally:
         segment.close()
 

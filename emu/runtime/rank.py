@@ -10,6 +10,8 @@ import traceback
 from queue import SimpleQueue
 from typing import Any, NoReturn
 
+import numpy.random  # here, in the launcher: each rank would otherwise load it by itself
+
 from emu.runtime.jobs.agent import Agent
 from emu.runtime.jobs.host import run_job
 from emu.runtime.progress import Progress
@@ -20,6 +22,7 @@ from emu.transports.sockets import Endpoint
 
 
 def serve(rank: int, ranks: int, folder: str, signals: Signals) -> NoReturn:
+    numpy.random.seed()  # as in a process of its own: forks would all draw the same numbers
     connection = socket.socket(socket.AF_UNIX)
     connection.connect(f"{folder}/control")
     channel = Channel(connection)

@@ -14,7 +14,7 @@ import tempfile
 from contextlib import suppress
 
 _BOOT = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "import gc, json, sys; gc.disable(); sys.path[:] = json.loads(sys.argv[1]); "
     "from emu.runtime.launcher import main; main(int(sys.argv[2]), sys.argv[3])"
 )
 _ENVIRONMENT = {

@@ -87,6 +87,7 @@ class Coordinator:
             return
         if not self._wall:
             self.ledger.run()
+            self.striker.thaw()  # a passing freeze is in the timer, which now needs the rank's next event
         elif self.ledger.backlog > (0 if idle else _BACKLOG):
             with self._crew.clock.paused():
                 try:
