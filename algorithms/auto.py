@@ -23,11 +23,12 @@ _FLAT = (
 _HIERARCHICAL = ("hierarchical", "multi_lane", "dpml")
 _BETWEEN = ("ring", "rabenseifner", "recursive_doubling")
 _ON_GRAPHS = ("mtree", "tree_packing")
+_MOST_OPERATIONS = 3_500_000
 
 
-def operation_limit(ranks: int) -> int:
-    """The longest schedule that is timed."""
-    return min(max(300_000, 200 * ranks), 3_500_000)
+def operation_limit(name: str, ranks: int) -> int:
+    """The longest schedule that is timed. FMCC-RT's tuner bounds its own, and is the likeliest winner."""
+    return _MOST_OPERATIONS if name == "fmcc_rt" else min(max(300_000, 200 * ranks), _MOST_OPERATIONS)
 
 
 def choose(context: Context, *, chosen: str | None = None, **parameters: Any) -> Choice:
@@ -39,23 +40,21 @@ def choose(context: Context, *, chosen: str | None = None, **parameters: Any) ->
         raise ScenarioError(
             f'auto has no parameter "{next(iter(parameters))}". To set one, name the algorithm.'
         )
-    limit = operation_limit(context.layout.ranks)
     timed, too_long, warnings = [], [], []
     for algorithm in map(Algorithm.of, _candidates(context)):
         try:
             choice = algorithm.choose(context)
+            limit = operation_limit(algorithm.name, context.layout.ranks)
             timed.append((context.time(choice.write, limit), algorithm, choice))
         except CapacityError:
             too_long.append(algorithm.label)
         except ScenarioError as error:
             warnings.append(f"auto did not time {algorithm.label}: {error}")
     if not timed:
-        raise CapacityError(
-            f"auto times up to {limit:,} operations, and no algorithm fits. Name one yourself."
-        )
+        raise CapacityError("every algorithm's schedule is too long to time them all. Name one yourself.")
     if too_long:
         warnings.append(
-            f"auto did not time {', '.join(too_long)}: too large for its limit of {limit:,} operations"
+            f"auto did not time {', '.join(too_long)}: too large. Predict them by name to compare."
         )
     _, algorithm, choice = min(timed, key=lambda entry: entry[0])
     return _named(algorithm, choice, warnings)

@@ -15,7 +15,9 @@ from emu.algorithms.fmcc_model import Model, Settings
 from emu.algorithms.recording import Writer
 from emu.errors import CapacityError
 
-_MOST_SLICES, _MOST_TRIALS, _LONG_SCHEDULE = 512, 13, 3_000_000
+_MOST_SLICES, _MOST_TRIALS = 512, 13
+_FELT, _LONG_SCHEDULE = 200_000, 3_000_000  # operations
+_MANY_CHUNKS = 32_768  # over all nodes: their flows all share links, which is the timer's dearest work
 _WINDOWS = (1, 2, 4, 16)
 # Each trial after the first changes one of these groups of settings in the best so far.
 _MOVES = (("slices_per_chunk",), ("shape", "radix"), ("slice_count", "slices_per_chunk"), ("window",))
@@ -25,9 +27,12 @@ def tune(context: Context, given: dict[str, Any], writer: Callable[[Settings], W
     model = Model(context)
 
     def worth(settings: Settings, seconds: float) -> float:
-        # A schedule twice as long must be half a per cent faster: it takes longer to prove and to run.
+        # Operations cost host time. Twice as many must gain 0.5 %, or 4 % where that time is felt.
         operations = model.operations(settings)
-        return seconds * operations**0.007 * max(1, operations / _LONG_SCHEDULE)
+        chunks = context.count / (settings.slice_count * settings.slices_per_chunk)
+        felt = max(1, operations / _FELT)
+        too_long = max(1, operations / _LONG_SCHEDULE, chunks * context.layout.nodes / _MANY_CHUNKS)
+        return seconds * operations**0.007 * felt**0.05 * too_long
 
     def guess(settings: Settings) -> float:
         return worth(settings, model.seconds(settings))
