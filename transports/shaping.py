@@ -87,7 +87,7 @@ class Arbiter:
                     flows[flow] = None
                     links += [other for other in flow.route if other not in seen]
                     seen.update(flow.route)
-        time = max(time, *(self._settled[link] for link in links))
+        time = max([time, *(self._settled[link] for link in links)])  # a route within a site has no links
         for link in links:
             self._settled[link] = time
         for flow, rate in zip(

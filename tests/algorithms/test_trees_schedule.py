@@ -95,3 +95,10 @@ def test_trees_are_planned_again_when_a_link_slows_between_calls():
     uses = [["0", "1"] in map(sorted, run.plan["trees"][0]["edges"]) for run in (before, after)]
     assert uses == [True, False]
     assert after.correct and after.time_s < 2.5 * before.time_s
+
+
+def test_nodes_of_one_site_run_on_the_wall_clock_with_no_link_between_them():
+    cluster = {"links": both_ways(["AB"], gbits=0.1), "nodes_per_site": [2, 1]}
+    allreduce = {"algorithm": {"name": "tree_packing", "chunks": 2}, "size": "256 KiB"}
+    (run,) = emu.run({"cluster": cluster, "allreduce": allreduce, "run": {"dilation": 1, "iterations": 1}})
+    assert run.correct and run.clock == "wall" and run.time_s >= run.lower_bound_s
