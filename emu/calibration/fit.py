@@ -9,7 +9,16 @@ from math import floor, log, log10, sqrt
 import numpy as np
 from scipy.optimize import least_squares
 
-from emu.calibration.model import BANDWIDTH, CORE_BANDWIDTH, KNOTS, LATENCY, MESSAGE_OVERHEAD, Link, Model
+from emu.calibration.model import (
+    BANDWIDTH,
+    CORE_BANDWIDTH,
+    KNOTS,
+    LATENCY,
+    MESSAGE_OVERHEAD,
+    OVERHEAD_SHARE,
+    Link,
+    Model,
+)
 from emu.calibration.paths import CORE_BYTES
 from emu.calibration.selection import Row, Selection
 from emu.calibration.trials import Trials
@@ -80,6 +89,11 @@ def fit(selection: Selection, algorithm: str, table: bool, progress: Callable[[s
         plain = _Search(trials, free).run(model, hopeless)
     if not table or plain.is_close:
         return plain
+    if shared and "start_up" in free and plain.model.link.overhead < MESSAGE_OVERHEAD:
+        # With several ranks in a node the overhead shows a little: its default may be all that is missing.
+        with_default = _Search(trials, free, share=0.9).run(plain.model, NOISE)
+        if with_default.is_close:
+            return with_default
 
     layouts = {row[:2] for row in rows}
     free += ("sync_overhead",) * (shared and "sync_overhead" not in free)
@@ -92,8 +106,8 @@ def fit(selection: Selection, algorithm: str, table: bool, progress: Callable[[s
 class _Search:
     """Least squares on the critical paths, in turns with the timer, until the two agree."""
 
-    def __init__(self, trials: Trials, free: tuple[str, ...]) -> None:
-        self.trials, self.free = trials, free
+    def __init__(self, trials: Trials, free: tuple[str, ...], share: float = OVERHEAD_SHARE) -> None:
+        self.trials, self.free, self.share = trials, free, share
         self.logs = [name for name in free if name in _BOUNDS]
         self.has_call = "call_overhead" in free
         largest = max(row.size for row in trials.rows)
@@ -152,7 +166,7 @@ class _Search:
         values = dict(zip(self.logs, np.exp(x[: len(self.logs)]).tolist(), strict=True))
         link = self.first.link
         if "bandwidth" in values:
-            link = Link.of(values.pop("start_up"), values.pop("bandwidth"))
+            link = Link.of(values.pop("start_up"), values.pop("bandwidth"), self.share)
         elif "latency" in values:
             link = replace(link, latency=values.pop("latency"))
         if self.knots:

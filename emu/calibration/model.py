@@ -15,6 +15,7 @@ KNOTS = np.array([1, *2 ** np.arange(3, 46)], np.float64)
 # The defaults of [cluster].
 BANDWIDTH, LATENCY, MESSAGE_OVERHEAD = 10e9 / 8, 10e-6, 1e-6
 CORE_BANDWIDTH, SYNC_OVERHEAD = 10e9, 200e-9
+OVERHEAD_SHARE = 0.25  # all-reduce rows see little but the sum of overhead and latency
 _MEMORY_PER_CORE = 10  # as between the defaults
 _STRAIGHT = 0.004  # an entry this close to the line between its neighbours is not worth writing
 
@@ -29,9 +30,9 @@ class Link:
     table: dict[int, float] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, start_up: float, bandwidth: float) -> Link:
-        """`start_up` is an empty message's time."""
-        overhead = min(MESSAGE_OVERHEAD, start_up / 4)  # all-reduce rows see only its sum with the latency
+    def of(cls, start_up: float, bandwidth: float, share: float = OVERHEAD_SHARE) -> Link:
+        """`start_up` is an empty message's time. The overhead is its default, or `share` of that if less."""
+        overhead = min(MESSAGE_OVERHEAD, start_up * share)
         return cls(bandwidth, start_up - overhead, overhead)
 
     def slowed(self, excess: np.ndarray) -> Link:

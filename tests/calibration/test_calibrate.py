@@ -8,6 +8,7 @@ import tomllib
 import pytest
 
 import emu
+from emu.units import parse_rate
 
 SIZES = [64, 4096, 2**16, 2**20, 2**22]
 TIMES = {size: 40 + size / 1000 for size in SIZES}
@@ -127,3 +128,15 @@ def test_one_node_says_nothing_of_the_network(logs):
     assert {"bandwidth", "latency"} <= set(scenario["calibration"]["held"])
     run = emu.predict(scenario, {"cluster.nodes": 2})[0]
     assert (run.extrapolated, run.range_s) == (True, None)
+
+
+@pytest.mark.parametrize(("gbit", "each", "latency"), [(10, "1", "10us"), (400, "8", "2us")])
+def test_the_table_of_emu_bench_reads_back(logs, tmp_path, gbit, each, latency):
+    cluster = ("--bandwidth", f"{gbit}Gbps", "--ranks-per-node", each, "--latency", latency)
+    done = command("bench", "-b", "8", "-e", "8M", "-f", "4", "-c", "0", *cluster, folder=tmp_path)
+    scenario = emu.calibrate(logs.write(done.stdout)).scenario
+    assert parse_rate(scenario["cluster"]["bandwidth"]) == pytest.approx(gbit * 1e9 / 8, rel=0.01)
+    assert (scenario["allreduce"]["algorithm"], scenario["calibration"]["algorithm_assumed"]) == (
+        "ring",
+        False,
+    )
