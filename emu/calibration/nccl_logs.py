@@ -13,7 +13,7 @@ from emu.errors import ScenarioError
 from emu.numerics.formats import TENSOR_FORMATS, format_name
 
 _START = re.compile(r"#\s*(?:Collective test starting:\s*(\w+)|nThread\b)")
-_EMULATED = re.compile(r"#\s*smp-emu emulated cluster: algorithm\s+([\w.:/-]*\w)(\(.*?\))?")
+_EMULATED = re.compile(r"#\s*smp-emu emulated cluster: algorithm\s+([\w.:/-]*\w)")
 _RANK = re.compile(
     r"#\s*Rank\s+(\d{1,7})\s+(?:Group\s+(\d{1,7})\s+)?Pid\s+\d+\s+on\s+(\S+)\s+device\s+\d+\s*(?:\[.*?\])?(.*)"
 )
@@ -47,7 +47,6 @@ class _Test:
     name: str | None = None
     algorithm: str | None = None
     emulated: bool = False
-    parameters: str | None = None  # of the algorithm, where `emu bench` was given any
     hosts: dict[int, str] = field(default_factory=dict)  # by rank
     devices: set[str] = field(default_factory=set)
     split: bool = False
@@ -75,10 +74,6 @@ def read(source: str, lines: list[str]) -> Reading:
         _refuse_failures(source, test)
         reading.rows += _measurements(source, test)
         reading.devices |= dict.fromkeys(sorted(test.devices), source)
-        if test.parameters:
-            reading.warnings.append(
-                f"{source} ran {test.algorithm}{test.parameters}, and the fit uses its default parameters."
-            )
         if test.out_of_bounds is None:
             whole = f"only its {len(test.rows)} whole rows are used" if test.rows else "it has no whole row"
             reading.warnings.append(f"{source} is cut off before the end of its table: {whole}.")
@@ -104,7 +99,6 @@ def _tests(lines: list[str]) -> Iterator[_Test]:
             test.name = start[1] or test.name
         elif emulated:
             test.algorithm, test.emulated = emulated[1], True
-            test.parameters = emulated[2]
         elif rank:
             test.hosts[int(rank[1])] = rank[3]
             test.split |= int(rank[2] or 0) > 0
