@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from statistics import median
+from statistics import median, median_low
 from typing import Any
 
 import numpy as np
 
-from emu.errors import EmuError
 from emu.numerics.arithmetic import warm_up
 from emu.numerics.precision import Precision
 from emu.planning.predict import describe_plan, describe_timelines, make_plan
@@ -90,6 +89,7 @@ class _Timing:
         )
         self.latest = conditions.fork()
         self.timelines: list[Timeline] = []
+        self._paced: list[Outcome] = []  # even a run whose time is discarded must be right
 
     def _predict(self, iteration: int) -> tuple[Timeline, Conditions]:
         """The timer's account of this iteration, and the conditions in which it begins."""
@@ -120,21 +120,22 @@ class _Timing:
             warm.append(self._trial.unpaced())
         result.host_s = warm[-1].host_s
         topology = self._before.topology
-        expected = time_at(self._costs, topology, topology.capacity)
-        if not expected:  # nothing to do takes no time, at any dilation
+        unhindered = time_at(self._costs, topology, topology.capacity)
+        if not unhindered:  # nothing to do takes no time, at any dilation
             outcomes, result.host_bound = self.on_virtual_clock(result), False
             result.dilation = 1.0 if self._run.dilation == "auto" else self._run.dilation
             return outcomes
-        trips = len(self._costs.payload) + np.count_nonzero(self._costs.memory)
+        trips = len(self._costs.payload) + int(np.count_nonzero(self._costs.memory))
         lasting = max(_SHORTEST, _HEADROOM * (result.host_s + trips * _PACING_COST))
-        dilation = _rounded(lasting / expected) if self._run.dilation == "auto" else self._run.dilation
         for attempt in range(1, _ATTEMPTS + 1):
-            outcomes = self._attempt(dilation, expected, give_up=automatic and attempt < _ATTEMPTS)
-            if len(outcomes) == self._run.iterations:
+            paced = self._attempt(lasting, unhindered, give_up=automatic and attempt < _ATTEMPTS)
+            if len(paced) == self._run.iterations:
                 break
-            dilation = _rounded(dilation * _STEP_UP)
-        result.dilation = dilation
-        result.set_times([outcome.host_s / dilation for outcome in outcomes])
+            # At dilation 1 the call may last longer than was asked for.
+            lasting = _STEP_UP * max(lasting, unhindered)
+        outcomes = [outcome for outcome, _ in paced]
+        result.dilation = dilation = median_low(dilation for _, dilation in paced)
+        result.set_times([outcome.host_s / dilation for outcome, dilation in paced])
         late = median(outcome.late_s / outcome.host_s for outcome in outcomes)
         result.host_bound = late > TOLERANCE
         if result.host_bound:
@@ -145,25 +146,24 @@ class _Timing:
                 f"the measured time is {result.time_s / predicted - 1:+.0%} from the predicted "
                 f"{show_time(predicted)}. Trust neither to better than that; a larger dilation may help."
             )
-        return warm + outcomes
+        return warm + self._paced
 
-    def _attempt(self, dilation: float, expected: float, give_up: bool) -> list[Outcome]:
-        """The iterations at one dilation. With `give_up`, fewer, once their median is sure to be spoilt."""
-        outcomes, spoilt = list[Outcome](), 0
+    def _attempt(self, lasting: float, unhindered: float, give_up: bool) -> list[tuple[Outcome, float]]:
+        """Each iteration and its dilation. With `give_up`, fewer, once their median is sure to be spoilt."""
+        paced, spoilt = list[tuple[Outcome, float]](), 0
         for iteration in range(self._run.iterations):
             timeline, conditions = self._predict(iteration)
-            try:
-                outcome = self._trial.paced(timeline, conditions, dilation, _SLACK * expected * dilation)
-            except EmuError:
-                self.latest = conditions
-                raise
-            conditions.note_corruptions(self.latest)
-            self.latest = conditions
-            spoilt += outcome.late_s / outcome.host_s > TOLERANCE * 0.6
+            expected = max(unhindered, timeline.seconds)  # a fault may stretch one iteration a thousandfold
+            dilation = _rounded(lasting / expected) if self._run.dilation == "auto" else self._run.dilation
+            timed, self.latest = self.latest, conditions
+            outcome = self._trial.paced(timeline, conditions, dilation, _SLACK * expected * dilation)
+            conditions.note_corruptions(timed)
+            self._paced.append(outcome)
+            spoilt += outcome.late_s / outcome.host_s > _SLACK
             if give_up and 2 * spoilt >= self._run.iterations:
                 break
-            outcomes.append(outcome)
-        return outcomes
+            paced.append((outcome, dilation))
+        return paced
 
 
 def host_bound_warning(late: float, dilation: float, automatic: bool) -> str:

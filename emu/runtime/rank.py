@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import threading
+import time
 import traceback
 from queue import SimpleQueue
 from typing import Any, NoReturn
@@ -23,9 +24,7 @@ from emu.transports.sockets import Endpoint
 
 def serve(rank: int, ranks: int, folder: str, signals: Signals) -> NoReturn:
     numpy.random.seed()  # as in a process of its own: forks would all draw the same numbers
-    connection = socket.socket(socket.AF_UNIX)
-    connection.connect(f"{folder}/control")
-    channel = Channel(connection)
+    channel = Channel(_connect(f"{folder}/control"))
     jobs: SimpleQueue[tuple[Agent, dict[str, Any]]] = SimpleQueue()
     loop = Progress(rank, channel, signals, Endpoint(folder, rank, ranks), Clock(folder))
     loop.handlers["job"] = lambda job: jobs.put((Agent(loop, job), job))
@@ -33,6 +32,20 @@ def serve(rank: int, ranks: int, folder: str, signals: Signals) -> NoReturn:
     channel.send("ready", rank, os.getpid())
     while True:
         run_job(*jobs.get())
+
+
+def _connect(path: str) -> socket.socket:
+    while True:
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            connection.connect(path)
+        except ConnectionRefusedError:  # macOS refuses when the queue is full, where Linux waits
+            connection.close()
+            if os.getppid() == 1:
+                raise
+            time.sleep(0.05)
+        else:
+            return connection
 
 
 def _keep_going(loop: Progress) -> None:

@@ -23,6 +23,7 @@ class Tables(NamedTuple):
     room: Any  # per link
     changed: Any  # links whose flows or capacity changed since rates were last shared
     found_links: Any  # scratch for sharing
+    open_links: Any
     found_flows: Any
     count: Any
     now: Any
@@ -39,12 +40,15 @@ MORE, LANE_ENDS, RANK_ENDS = range(3)
 ROLE, RANK, MATCH, FLOW, AFTER, STAGE, BEHIND, HEAP_AT = range(8)  # columns of op
 SECONDS, MEMORY, BYTES, DELAY = range(4)  # cost
 REACHED, STARTED, WORKED, MOVED, ENDED = range(5)  # when; MOVED: a message set out, or arrived
-HEAD, TAIL, SEEN = range(3)  # core and flow: a queue of operations, linked by BEHIND
-LEFT, RATE, SINCE = range(3)  # motion
+HEAD, TAIL, SEEN, BOTTLENECK = range(4)  # core and flow: a queue of operations, linked by BEHIND
+LEFT, RATE, SINCE, OFFER = range(4)  # motion
 LINK, PREVIOUS, NEXT = range(3)  # hop: the flows of a link form a list
-FIRST, OPEN, VISITED, IS_CHANGED = range(4)  # link
+FIRST, OPEN, VISITED, FREED, IS_CHANGED = range(5)  # link
 CAPACITY, SPARE = range(2)  # room
-HEAP_SIZE, CHANGES, ROUND, HOPS = range(4)  # count
+HEAP_SIZE, CHANGES, ROUND, HOPS, LINKS, FLOWS = range(6)  # count
+
+ROUNDING = 1e-12  # rates this close are equal
+WIDENINGS = 8
 
 
 def advance(t: Tables, until: float, stop: bool) -> int:
@@ -203,75 +207,119 @@ def touch(t: Tables, link: int) -> None:
 
 
 def share(t: Tables) -> None:
-    """Give max-min fair rates anew, only to the flows that a changed link can affect."""
-    t.count[ROUND] += 1
+    """Give max-min fair rates anew, only as far as the changes reach."""
     for position in range(t.count[CHANGES]):
-        link = t.changed[position]
-        t.link[link, IS_CHANGED] = 0
-        if t.link[link, VISITED] != t.count[ROUND]:
-            fill(t, find_sharers(t, link))
+        if t.link[t.changed[position], IS_CHANGED]:
+            share_around(t, t.changed[position])
     t.count[CHANGES] = 0
 
 
-def find_sharers(t: Tables, start: int) -> int:
-    """List the links that flows connect to `start`, and return their number."""
-    hop, hops, mark = t.hop, t.count[HOPS], t.count[ROUND]
-    t.found_links[0] = start
-    t.link[start, VISITED] = mark
-    done, found = 0, 1
-    while done < found:
-        link = t.found_links[done]
-        done += 1
-        flows, h = 0, t.link[link, FIRST]
+def share_around(t: Tables, changed: int) -> None:
+    """Solve for the flows of one link with all others held, and widen that until the others agree.
+
+    Rates are max-min fair exactly if every flow has a bottleneck: a full link on which no flow is
+    faster. So the rest of the network can stand once no held flow has lost its own, or spoils another's.
+    """
+    count = t.count
+    count[ROUND] += 1
+    count[LINKS] = count[FLOWS] = 0
+    free_flows(t, changed)
+    attempt, widened = 0, True
+    while widened:
+        attempt += 1
+        at = 0
+        while at < count[LINKS]:  # a change that travels far is cheaper to solve whole
+            link = t.found_links[at]
+            if t.link[link, IS_CHANGED] or attempt > WIDENINGS:
+                free_flows(t, link)
+            at += 1
+        fill(t)
+        widened = False
+        for at in range(count[LINKS]):
+            link = t.found_links[at]
+            if t.link[link, FREED] != count[ROUND] and disputed(t, link):
+                t.link[link, IS_CHANGED] = 1
+                widened = True
+    for at in range(count[FLOWS]):
+        set_rate(t, t.found_flows[at], t.motion[t.found_flows[at], OFFER])
+
+
+def free_flows(t: Tables, link: int) -> None:
+    """Let all flows of a link take new rates, and list the links that they cross."""
+    hop, hops, count, mark = t.hop, t.count[HOPS], t.count, t.count[ROUND]
+    t.link[link, IS_CHANGED] = 0
+    h = t.link[link, FIRST] if t.link[link, FREED] != mark else -1
+    t.link[link, FREED] = mark
+    while h >= 0:
+        f = h // hops
+        if t.flow[f, SEEN] != mark:
+            t.flow[f, SEEN] = mark
+            t.found_flows[count[FLOWS]] = f
+            count[FLOWS] += 1
+            for other in range(f * hops, (f + 1) * hops):
+                crossed = hop[other, LINK]
+                if crossed >= 0 and t.link[crossed, VISITED] != mark:
+                    t.link[crossed, VISITED] = mark
+                    t.found_links[count[LINKS]] = crossed
+                    count[LINKS] += 1
+        h = hop[h, NEXT]
+
+
+def fill(t: Tables) -> None:
+    """Progressive filling: settle the free flows of the tightest links, take their rates off, repeat."""
+    hop, hops, mark, links = t.hop, t.count[HOPS], t.count[ROUND], t.count[LINKS]
+    for at in range(links):
+        link = t.open_links[at] = t.found_links[at]
+        free, spare, h = 0, t.room[link, CAPACITY], t.link[link, FIRST]
         while h >= 0:
-            flows += 1
-            f = h // hops
-            if t.flow[f, SEEN] != mark:
-                t.flow[f, SEEN] = mark
-                for other in range(f * hops, (f + 1) * hops):
-                    crossed = hop[other, LINK]
-                    if crossed >= 0 and t.link[crossed, VISITED] != mark:
-                        t.link[crossed, VISITED] = mark
-                        t.found_links[found] = crossed
-                        found += 1
+            if t.flow[h // hops, SEEN] == mark:
+                t.flow[h // hops, BOTTLENECK] = -1
+                free += 1
+            else:
+                spare -= t.motion[h // hops, RATE]
             h = hop[h, NEXT]
-        t.link[link, OPEN] = flows
-        t.room[link, SPARE] = t.room[link, CAPACITY]
-    return found
-
-
-def fill(t: Tables, links: int) -> None:
-    """Progressive filling: settle the flows of the tightest links, take their rates off the rest, repeat."""
-    hop, hops, mark = t.hop, t.count[HOPS], t.count[ROUND]
-    while True:
+        t.link[link, OPEN], t.room[link, SPARE] = free, spare
+    while links:
         rate, kept = inf, 0
-        for position in range(links):
-            link = t.found_links[position]
+        for at in range(links):
+            link = t.open_links[at]
             if t.link[link, OPEN]:
                 rate = min(rate, max(t.room[link, SPARE], 0.0) / t.link[link, OPEN])
-                t.found_links[kept] = link
+                t.open_links[kept] = link
                 kept += 1
         links = kept
-        if not links:
-            return
-        settled = 0
-        for position in range(links):
-            link = t.found_links[position]
-            if t.room[link, SPARE] <= rate * t.link[link, OPEN] * (1 + 1e-12):
-                h = t.link[link, FIRST]
-                while h >= 0:
-                    if t.flow[h // hops, SEEN] == mark:
-                        t.flow[h // hops, SEEN] = -1
-                        t.found_flows[settled] = h // hops
-                        settled += 1
-                    h = hop[h, NEXT]
-        for position in range(settled):
-            f = t.found_flows[position]
-            for h in range(f * hops, (f + 1) * hops):
-                if hop[h, LINK] >= 0:
-                    t.room[hop[h, LINK], SPARE] -= rate
-                    t.link[hop[h, LINK], OPEN] -= 1
-            set_rate(t, f, rate)
+        for at in range(links):
+            link = t.open_links[at]
+            if t.link[link, OPEN] and t.room[link, SPARE] <= rate * t.link[link, OPEN] * (1 + ROUNDING):
+                settle(t, link, rate)
+
+
+def settle(t: Tables, link: int, rate: float) -> None:
+    hop, hops, h = t.hop, t.count[HOPS], t.link[link, FIRST]
+    while h >= 0:
+        f = h // hops
+        if t.flow[f, SEEN] == t.count[ROUND] and t.flow[f, BOTTLENECK] < 0:
+            t.flow[f, BOTTLENECK], t.motion[f, OFFER] = link, rate
+            for other in range(f * hops, (f + 1) * hops):
+                if hop[other, LINK] >= 0:
+                    t.room[hop[other, LINK], SPARE] -= rate
+                    t.link[hop[other, LINK], OPEN] -= 1
+        h = hop[h, NEXT]
+
+
+def disputed(t: Tables, link: int) -> bool:
+    """Whether some flow counts on this link as its bottleneck, though it is none at the offered rates."""
+    hops, h = t.count[HOPS], t.link[link, FIRST]
+    fastest, slowest_held_back = 0.0, inf
+    while h >= 0:
+        f = h // hops
+        rate = t.motion[f, OFFER if t.flow[f, SEEN] == t.count[ROUND] else RATE]
+        fastest = max(fastest, rate)
+        if t.flow[f, BOTTLENECK] == link:
+            slowest_held_back = min(slowest_held_back, rate)
+        h = t.hop[h, NEXT]
+    has_room = t.room[link, SPARE] > t.room[link, CAPACITY] * ROUNDING
+    return slowest_held_back < inf and (has_room or fastest > slowest_held_back * (1 + ROUNDING))
 
 
 def set_rate(t: Tables, f: int, rate: float) -> None:

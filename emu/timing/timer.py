@@ -43,15 +43,16 @@ class Timer:
             heap_time=np.empty(0),
             core=np.full((ranks, 3), -1, np.int64),
             speed=np.ones(ranks),
-            flow=np.empty((0, 3), np.int64),
-            motion=np.empty((0, 3)),
+            flow=np.empty((0, 4), np.int64),
+            motion=np.empty((0, 4)),
             hop=np.empty((0, 3), np.int32),
-            link=np.tile(np.array([-1, 0, 0, 0], np.int64), (links, 1)),
+            link=np.tile(np.array([-1, 0, 0, 0, 0], np.int64), (links, 1)),
             room=np.stack((capacity, capacity), axis=1),
             changed=np.empty(links, np.int32),
             found_links=np.empty(links, np.int32),
+            open_links=np.empty(links, np.int32),
             found_flows=np.empty(0, np.int32),
-            count=np.array([0, 0, 0, hops], np.int64),
+            count=np.array([0, 0, 0, hops, 0, 0], np.int64),
             now=np.array([now], np.float64),
         )
         self._jobs: list[Job] = []
@@ -176,7 +177,7 @@ class Timer:
         flows = len(t.flow) + len(routes)
         self._replace(
             {
-                "flow": np.concatenate((t.flow, np.full((len(routes), 3), -1))),
+                "flow": np.concatenate((t.flow, np.full((len(routes), 4), -1))),
                 "motion": _longer(t.motion, flows),
                 "hop": np.concatenate((t.hop, hop.reshape(-1, 3))),
                 "found_flows": np.empty(flows, np.int32),

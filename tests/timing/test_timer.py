@@ -112,46 +112,43 @@ def start_all(timer, job, time=0.0):
         timer.start(job, rank, time)
 
 
-@given(
-    st.lists(st.integers(1, 9), min_size=2, max_size=6),
-    st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1, max_size=10, unique=True),
-)
-def test_the_timer_shares_as_the_plain_solver_does(rates, pairs):
-    """Against a fluid model that solves everything anew whenever a flow ends."""
-    pairs = [(a, b) for a, b in pairs if a != b and max(a, b) < len(rates)]
-    sizes = [1000 * (1 + (3 * a + b) % 4) for a, b in pairs]
+@given(st.integers(0, 2**32), st.integers(2, 24), st.integers(1, 60), st.booleans())
+def test_the_timer_shares_as_the_plain_solver_does(seed, nodes, flows, racks):
+    """Against a fluid model that solves everything anew whenever a flow starts or ends."""
+    draw = np.random.default_rng(seed)
+    pairs = sorted({(int(a), int(b)) for a, b in draw.integers(nodes, size=(flows, 2)) if a != b})
+    sizes = dict(zip(pairs, (100 * draw.integers(1, 40, len(pairs))).tolist(), strict=True))
+    starts = 100.0 * draw.integers(0, 9, nodes)
 
-    def flows(world, data):
-        for (a, b), size in zip(pairs, sizes, strict=True):
+    def write(world, data):
+        for (a, b), size in sizes.items():
             if world.rank == a:
                 world.lane().send(data[:size], b)
             if world.rank == b:
                 world.lane().receive(world.scratch(size), a)
 
-    cluster = {
-        "nodes": len(rates),
-        "bandwidth": [f"{rate} B/s" for rate in rates],
-        "message_overhead": "1 ns",
-    }
-    topology = build(ClusterSettings.read(cluster, "cluster"))
-    schedule = record(flows, topology.layout, 4000)
-    sends = schedule.network_sends
-    timer = Timer(topology)
-    start_all(timer, job := timer.add(price(schedule, topology, Precision(), schedule.count[sends])))
+    cluster = {"nodes": nodes, "bandwidth": [f"{rate} B/s" for rate in draw.integers(1, 5, nodes)]}
+    cluster |= {"nodes_per_rack": 3, "uplink_bandwidth": "5 B/s"} if racks else {}
+    topology = build(ClusterSettings.read(cluster | {"message_overhead": "1 ns"}, "cluster"))
+    schedule = record(write, topology.layout, 4000)
+    sends, timer = schedule.network_sends, Timer(topology)
+    job = timer.add(price(schedule, topology, Precision(), schedule.count[sends]))
+    for rank, start in enumerate(starts):
+        timer.start(job, rank, start)
     timer.run()
 
-    left, now, expected = dict(zip(pairs, sizes, strict=True)), 0.0, {}
+    route = {pair: [k for k in topology.routes(*np.array(pair)[:, None])[0][0] if k >= 0] for pair in pairs}
+    left, now, expected = dict(sizes), 0.0, {}
     while left:
-        shares = dict(
-            zip(left, max_min([[2 * a, 2 * b + 1] for a, b in left], topology.capacity), strict=True)
-        )
-        step = min(left[pair] / shares[pair] for pair in left)
+        live = [pair for pair in left if starts[pair[0]] <= now + 1e-9]
+        shares = dict(zip(live, max_min([route[pair] for pair in live], topology.capacity), strict=True))
+        step = min([left[pair] / shares[pair] for pair in live] + list(starts[starts > now + 1e-9] - now))
         now += step
-        left = {pair: size - shares[pair] * step for pair, size in left.items()}
+        left = {pair: size - shares.get(pair, 0) * step for pair, size in left.items()}
         expected |= {pair: now for pair, size in left.items() if size < 1e-6}
         left = {pair: size for pair, size in left.items() if pair not in expected}
     ended = {(schedule.rank[op], schedule.peer[op]): timer.times(job)[op, ENDED] for op in sends}
-    assert ended == pytest.approx(expected)
+    assert ended == pytest.approx(expected, rel=1e-8)
 
 
 def test_compiled_and_plain_give_the_same_bits(monkeypatch):
