@@ -39,7 +39,7 @@ def train(scenario: Source, overrides: Mapping[str, Any] | None = None, **spread
 def _sweep(command: str, source: Source, overrides: Mapping[str, Any] | None, **spread: Any) -> Results:
     scenario = Scenario.load(source, overrides)
     results = Results((), scenario.filled(), command)
-    sweep(scenario, Task(command), results, Spread(**spread))
+    results.heading = sweep(scenario, Task(command), results, Spread(**spread))
     refuse_if_all_bad(scenario, results)
     return results
 

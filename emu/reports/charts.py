@@ -29,6 +29,7 @@ class Axis:
     title: str
     show: Callable[[float], str]
     base: int = 0  # of a logarithmic scale
+    from_zero: bool = True  # on a linear one
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,10 @@ def charts(stored: Run) -> Iterator[Chart]:
             note = f"Runs with no error at all ({exact}) have no place on this scale." * bool(exact)
             yield Chart("Error against time", time, error, series, note)
     elapsed = Axis("emulated time", show_time)
-    for key, y in (("accuracy", Axis("test accuracy", "{:.0%}".format)), ("loss", Axis("loss", plain, 10))):
+    for key, y in (
+        ("accuracy", Axis("test accuracy", lambda share: f"{100 * share:.4g}%", from_zero=False)),
+        ("loss", Axis("test loss", plain, 10)),
+    ):
         curves = [[(at["time_s"], at.get(key)) for at in run.get("curve") or ()] for run in runs]
         if series := _series(names, curves, elapsed, y):
             yield Chart(f"{y.title.capitalize()} against time", elapsed, y, series)
@@ -119,13 +123,14 @@ def draw(chart: Chart, axes: Any, styles: dict[str, int]) -> None:
             if spec.base == 2 and max(values) < 4 * min(values):  # too few powers of two to go by
                 axis.set_major_locator(ticker.FixedLocator(sorted(set(values)), nbins=4))
         else:
-            (axes.set_xlim, axes.set_ylim)[at](0, 1.06 * max(values) or 1)
+            if spec.from_zero:
+                (axes.set_xlim, axes.set_ylim)[at](0, 1.06 * max(values) or 1)
             axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
         show = "{:.1e}".format if axis.get_scale() == "linear" and "error" in spec.title else spec.show
         axis.set_major_formatter(lambda value, _, show=show: show(value))
         axis.set_minor_locator(ticker.NullLocator())
         axis.set_label_text(spec.title, color=INK)
-    axes.tick_params(colors=INK, length=0)
+    axes.tick_params(colors=INK, length=0, pad=6)
     axes.grid(color=INK, alpha=0.25, lw=0.6)
     axes.spines[:].set_visible(False)
 

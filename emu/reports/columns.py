@@ -21,7 +21,7 @@ class Column(NamedTuple):
 def show(value: Any) -> str:
     """Any setting, on one line, much as a scenario spells it."""
     if isinstance(value, Mapping):
-        rest = ", ".join(f"{key}={show(item)}" for key, item in value.items() if key != "name")
+        rest = ", ".join(f"{show(key)}={show(item)}" for key, item in value.items() if key != "name")
         name = show(value["name"]) if "name" in value else ""
         return f"{name}({rest})" if name and rest else name or rest
     if isinstance(value, list):
@@ -79,7 +79,8 @@ def settings(stored: Run) -> list[Column]:
     short = [key.rpartition(".")[2] for key in keys]
     for key, title in zip(keys, short, strict=True):
         cells = [show(run["point"].get(key)) for run in runs]
-        in_label = by_case or key == "allreduce.algorithm"
+        spelt = all(cell in label.split() for cell, label in zip(cells, labels, strict=True))
+        in_label = by_case or spelt or key == "allreduce.algorithm"
         if len(set(cells)) > 1 and not (in_label and _follows(cells, labels)):
             found.append(Column(printable(title if short.count(title) == 1 else key), cells))
     return found
@@ -113,7 +114,8 @@ def common(stored: Run) -> str:
     runs = stored["runs"]
 
     def shared(field: str) -> Any:
-        return runs[0].get(field) if all(run.get(field) == runs[0].get(field) for run in runs) else None
+        values = {run.get(field) for run in runs}
+        return values.pop() if len(values) == 1 else None
 
     size, dtype, clock = shared("size_bytes"), shared("dtype"), shared("clock")
     parts = [" of ".join(filter(None, (size is not None and show_size(size), dtype))), shared("op")]
@@ -155,7 +157,8 @@ def outcomes(stored: Run) -> Iterator[Column]:
         yield from column("predicted", "predicted_s", show_time)
     yield from column("range", "range_s", lambda ends: " to ".join(map(show_time, ends)))
     yield from column("extrapolated", "extrapolated", _yes, False)
-    yield from column("step", "step_time_s", show_time)
+    if any(run.get("step_time_s") != run.get("time_s") for run in runs):
+        yield from column("step", "step_time_s", show_time)
     for part in ("compute", "communication", "waiting", "idle"):
         yield from column(part, f"{part}_s", show_time)
     yield from column("accuracy", "accuracy", "{:.1%}".format)

@@ -47,15 +47,15 @@ def timeline(run: Run) -> str:
         box = f'viewBox="0 0 {steps} {LEVELS * max(len(states), 1)}" preserveAspectRatio="none"'
         body.append(f'<span title="{text(name)}">{text(name)}</span><svg {box}>{paths}</svg>')
     ticks = "".join(f"<span>{show_time(activity['duration_s'] * share)}</span>" for share in (0, 0.5, 1))
+    totals = {"ranks": run.get("ranks") or 0, "links": (run.get("links") or {}).get("used", 0)}
     shown = [
-        f"{len(activity[kind])} of {total:,} {kind}"
-        for kind, total in (
-            ("ranks", run.get("ranks") or 0),
-            ("links", (run.get("links") or {}).get("used", 0)),
-        )
+        f"{'the busiest ' * (kind == 'links')}{len(activity[kind])} of {total:,} {kind}"
+        for kind, total in totals.items()
         if len(activity[kind]) < total
     ]
-    note = f" It shows {' and the busiest '.join(shown)}." * bool(shown)
+    note = f" It shows {' and '.join(shown)}." * bool(shown)
+    if activity["duration_s"] < 0.9 * (run.get("predicted_s") or 0) and "step_time_s" in run:
+        note += " Later steps repeat these."
     return (
         f'<figure class="wide"><figcaption>Timeline <small>The timer\'s account; empty is waiting.{note}</small>'
         f'</figcaption><div class="timeline">{"".join(body)}<span></span><div class="ticks">{ticks}</div></div>'
@@ -74,6 +74,7 @@ def network(run: Run) -> str:
     if not stored or not (links := stored["busiest"]):
         return ""
     places, arrows = _places([link[:2] for link in links]), []
+    hot = set()  # sites whose one node has their name, and whose NIC is the busiest link
     most = max(busy for *_, busy in links)
     for source, target, busy in sorted(links, key=lambda link: link[2]):
         kind, width = (
@@ -81,11 +82,14 @@ def network(run: Run) -> str:
             (1 + 4 * min(busy, 1)) / (1 + len(places) / 40),
         )
         about = f"{text(source)} → {text(target)}: {percent(busy)}"
-        arrows.append(_arrow(places[source], places[target], kind, width, about))
+        if source != target:
+            arrows.append(_arrow(places[source], places[target], kind, width, about))
+        elif kind == "hot":
+            hot.add(source)
     note = f" The busiest {len(links)} of {stored['used']:,} links." * (len(links) < stored["used"])
     return (
         f"<figure><figcaption>Network <small>An arrow's width is its link's load.{note}</small></figcaption>"
-        f"{_graph(places, arrows)}{key({'hot': f'busiest, at {percent(most)}', 'load': 'others'})}</figure>"
+        f"{_graph(places, arrows, hot)}{key({'hot': f'busiest, at {percent(most)}', 'load': 'others'})}</figure>"
     )
 
 
@@ -104,7 +108,7 @@ def trees(run: Run) -> str:
         ]
         about = f"{percent(tree['share'])} of the tensor, to {text(tree['root'])}"
         about += "; back along another tree" * bool(tree.get("broadcast_edges"))
-        pictures.append(f"<div>{_graph(places, arrows, tree['root'])}<small>{about}</small></div>")
+        pictures.append(f"<div>{_graph(places, arrows, {tree['root']})}<small>{about}</small></div>")
     note = f" The largest {len(drawn)} of {len(found)}." * (len(drawn) < len(found))
     return (
         f'<figure class="wide"><figcaption>Trees <small>Sums flow along the arrows to the root.{note}</small>'
@@ -154,10 +158,10 @@ def _arrow(start: tuple[float, float], end: tuple[float, float], kind: str, widt
     return f'<polygon class="{kind}" points="{corners}"><title>{about}</title></polygon>'
 
 
-def _graph(places: Places, arrows: list[str], root: str | None = None) -> str:
+def _graph(places: Places, arrows: list[str], hot: set[str]) -> str:
     marks, every = [], -(-len(places) // 24)
     for at, (name, (x, y)) in enumerate(places.items()):
-        kind, radius = ("hot", 8) if name == root else ("site", 5 if every == 1 else 3)
+        kind, radius = ("hot", 8) if name in hot else ("site", 5 if every == 1 else 3)
         marks.append(
             f'<circle class="{kind}" cx="{x:.0f}" cy="{y:.0f}" r="{radius}"><title>{text(name)}</title></circle>'
         )

@@ -12,7 +12,7 @@ from emu.reports.messages import by_rows, messages
 from emu.timing.critical_path import PARTS
 from emu.units import show_time
 
-MAX_ROWS, MAX_BARS, MAX_DETAILS = 2000, 200, 24
+MAX_ROWS, MAX_BARS, MAX_DETAILS = 2000, 200, 40
 _MAX_SCENARIO = 50_000  # characters
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 

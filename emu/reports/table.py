@@ -20,7 +20,7 @@ def as_text(stored: Mapping[str, Any]) -> str:
         table.append(Column("limited by", [columns.show(run.get("limited_by")) for run in runs]))
     notes = ["--html and --csv have a sentence for each run on what limits it."]
     if not brief:
-        numbers = table[0].cells if len(runs) > 1 else [""]
+        numbers = table[0].cells if len(runs) > 1 else [""] * len(runs)
         notes = [
             f"{number:>{len(numbers[-1])}}{'  ' * bool(number)}{text}"
             for number, text in zip(numbers, sentences, strict=True)

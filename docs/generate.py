@@ -1,0 +1,35 @@
+"""Rewrites what is generated in this folder: the schema, the key tables and the README's picture."""
+
+import json
+from pathlib import Path
+
+import emu
+from emu.reports import charts
+from emu.scenario.schema import json_schema, with_key_tables
+
+DOCS = Path(__file__).parent
+
+
+def picture() -> str:
+    """The quickstart's five algorithms, timed from 1 KiB to 64 MiB."""
+    sizes = [2**power for power in range(10, 27)]
+    results = emu.predict(DOCS.parent / "scenarios" / "quickstart.toml", {"allreduce.size": sizes})
+    chart, last = next(charts.charts(results.as_dict())), results[-1]
+    bound = last.busbw_GBps * last.time_s / last.lower_bound_s
+
+    def fill(figure):
+        axes = figure.subplots()
+        charts.draw(chart, axes, {name: number for number, name in enumerate(chart.series)})
+        axes.axhline(bound, color=charts.INK, linestyle="--", linewidth=1, label="the links' limit")
+        axes.set_ylim(0, 1.05 * bound)
+        axes.set_title("4 nodes × 2 ranks, 10 Gbit/s, 10 µs", color=charts.INK, fontsize=10, loc="left")
+        figure.legend(loc="outside right center", frameon=False, labelcolor=charts.INK)
+
+    return charts.as_svg((7.6, 2.9), fill) + "\n"
+
+
+if __name__ == "__main__":
+    page = DOCS / "scenarios.md"
+    page.write_text(with_key_tables(page.read_text(encoding="utf-8")), encoding="utf-8")
+    (DOCS / "scenario.schema.json").write_text(json.dumps(json_schema(), indent=2) + "\n", encoding="utf-8")
+    (DOCS / "quickstart.svg").write_text(picture(), encoding="utf-8")
