@@ -69,9 +69,9 @@ def init_command(
         raise ScenarioError(f'there is no example "{example}". {nearest(example, _examples())}')
     text = source.read_text(encoding="utf-8")
     files = {output: text}
-    named = repr(tomllib.loads(text))
+    named, script = repr(tomllib.loads(text)), source.with_suffix(".py")
     for other in EXAMPLES.iterdir():  # the files that the example refers to go beside it
-        if other.is_file() and other.suffix != ".toml" and f"'{other.name}" in named:
+        if other.is_file() and other.suffix != ".toml" and (f"'{other.name}" in named or other == script):
             target, content = output.parent / other.name, other.read_text(encoding="utf-8")
             if not (target.is_file() and target.read_bytes() == other.read_bytes()):
                 files[target] = content
@@ -82,4 +82,7 @@ def init_command(
     for path, content in files.items():
         write_text(path, content)
     command = "train" if "\n[train]" in text else "run"
-    print(f"Wrote {', '.join(map(str, files))}. Next: emu {command} {output}", file=sys.stderr)
+    words = f"{command} {output}"
+    if script.is_file() and f"'{script.name}" not in named:
+        words = f"exec {output} {output.parent / script.name}"
+    print(f"Wrote {', '.join(map(str, files))}. Next: emu {words}", file=sys.stderr)

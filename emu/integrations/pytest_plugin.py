@@ -36,8 +36,7 @@ def emu_cluster() -> Iterator[Callable[..., Cluster]]:
     with ExitStack() as clusters:
 
         def make(nodes: int | None = None, **settings: Any) -> Cluster:
-            return clusters.enter_context(
-                Cluster(nodes, **{"clock": "virtual", "compute": "none"} | settings)
-            )
+            settings = {"clock": "virtual", "compute": "none", **settings}
+            return clusters.enter_context(Cluster(nodes, **settings))
 
         yield make

@@ -25,7 +25,9 @@ class ScenarioFile(pytest.File):
             raise self.CollectError(str(error)) from None
         seen = Counter[str]()
         for point in points:
-            seen[name := point.label] += 1
+            swept = point.variant.swept.items()
+            shown = ", ".join(f"{key}={value}" for key, value in swept if key != "allreduce.algorithm")
+            seen[name := point.label + f"[{shown}]" * bool(shown)] += 1
             name += f" #{seen[name]}" * (seen[name] > 1)
             yield ScenarioPoint.from_parent(self, name=name, point=point)
 

@@ -182,7 +182,7 @@ class Group(dist.ProcessGroup):
         array = _array(tensors[0])
         handle = self._comm.receive(source, tag, like=array, wait=False)
         work = Work([handle], tensors, _filler([[array]]), self._messages)
-        vars(work)["_source_rank"] = vars(work)["source_rank"] = lambda: source
+        work._source_rank = work.source_rank = lambda: source
         return work
 
     @_call

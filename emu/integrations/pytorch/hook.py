@@ -36,7 +36,7 @@ def begin(setting: Setting) -> None:
     current = setting
     if "torch" in sys.modules:
         import_module(_PATCH).apply()
-    elif _Finder not in sys.meta_path:  # type: ignore[comparison-overlap]
+    elif _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
 
 
@@ -69,7 +69,7 @@ class _Finder:
 
 
 def preload_for(code: bytes, measured: bool) -> list[list[Any]]:
-    """For the launcher: a script's text, or a pickled function, that uses torch gets it imported only once."""
+    """For the launcher: if a script's text or a pickled function uses torch, import it only once."""
     if not re.search(rb"(?m)^[^#\n]*\b(import|from)\b[^#\n]*\btorch\b|torch\.distributed", code):
         return []
     return [[__name__, "preload", measured or bool(re.search(rb"optim|[pP]arallel|compile", code))]]

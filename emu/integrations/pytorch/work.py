@@ -6,8 +6,10 @@ the rank needs it, and whatever the rank computes meanwhile overlaps the call.
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -17,6 +19,7 @@ import torch
 import torch.distributed as dist
 
 from emu.errors import EmuError
+from emu.runtime.jobs import agent
 from emu.runtime.jobs.comm import Handle
 
 lock = threading.RLock()  # `comm` is for one thread at a time
@@ -149,8 +152,15 @@ def _rescue() -> None:
     while True:
         oldest, cpu = list(_promised)[:1], time.process_time()
         time.sleep(_IDLE_SECONDS)
-        if oldest and time.process_time() - cpu < _IDLE_CPU and lock.acquire(blocking=False):
+        idle = time.process_time() - cpu < _IDLE_CPU
+        if oldest and idle and not _in_call() and lock.acquire(blocking=False):
             with suppress(Exception):  # the futures hold it
                 if oldest[0] in _promised:
                     _finish_all()
             lock.release()
+
+
+def _in_call() -> bool:
+    """Code that uses `comm` beside torch does so without our lock."""
+    stacks = map(traceback.walk_stack, sys._current_frames().values())
+    return any(frame.f_code.co_filename == agent.__file__ for stack in stacks for frame, _ in stack)
