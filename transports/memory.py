@@ -95,7 +95,8 @@ class Arena:
         self.segments: list[Segment] = []
         self._create, self._discard = create, discard
 
-    def take(self, size: int) -> Region:
+    def find(self, size: int) -> Region | None:
+        """A free place of this size, without growing."""
         size = max(aligned(size), ALIGNMENT)
         for segment in self.segments:
             offset = 0
@@ -104,11 +105,23 @@ class Arena:
                     break
                 offset = start + segment.taken[start]
             if offset + size <= len(segment.data):
-                segment.taken[offset] = size
                 return Region(segment, offset, size)
-        for segment in [segment for segment in self.segments if not segment.taken]:
+        return None
+
+    def shrink(self) -> int:
+        """Give up the idle segments, and return their bytes."""
+        idle = [segment for segment in self.segments if not segment.taken]
+        for segment in idle:
             self.segments.remove(segment)
             self._discard(segment)
+        return sum(len(segment.data) for segment in idle)
+
+    def take(self, size: int) -> Region:
+        if region := self.find(size):
+            region.segment.taken[region.offset] = region.size
+            return region
+        self.shrink()
+        size = aligned(size)
         busy = sum(len(segment.data) for segment in self.segments)
         try:
             self.segments.append(self._create(max(size, _SMALLEST_SEGMENT, min(busy, 16 * size))))

@@ -24,6 +24,7 @@ from emu.transports.memory import Arena, Segment, open_segment, unlink
 
 Event = tuple[int, str, list[Any]]  # rank, what it said, and the rest of its message
 _START_UP_LIMIT = 120.0
+_STARTED_AHEAD = 128  # more ranks than this wait for their schedule, which may yet be refused
 
 
 class Crew:
@@ -38,6 +39,7 @@ class Crew:
         ]
         self.call_ids = count()
         self._launcher = Channel(spawned.socket)
+        self._preload: list[list[Any]] | None = None
         self._channels: dict[int, Channel] = {}
         self._backlogged: set[Channel] = set()
         self._events: deque[Event] = deque()
@@ -52,9 +54,17 @@ class Crew:
         self._listener.bind(f"{self.folder}/control")
         self._listener.listen(self.layout.ranks)
         self._selector.register(self._listener, selectors.EVENT_READ)
-        self._launcher.send("start", self.layout.sizes, preload)
+        self._preload = preload
+        if self.layout.ranks <= _STARTED_AHEAD:
+            self._start()
+
+    def _start(self) -> None:
+        if self._preload is not None:
+            self._launcher.send("start", self.layout.sizes, self._preload)
+            self._preload = None
 
     def await_ready(self) -> None:
+        self._start()
         while len(self._channels) < self.layout.ranks:
             before, deadline = len(self._channels), time.monotonic() + _START_UP_LIMIT
             while len(self._channels) == before:

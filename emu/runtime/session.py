@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from emu.runtime.crew import Crew
 from emu.runtime.program import Program
 from emu.runtime.spawn import spawn
 from emu.timing.conditions import Conditions
-from emu.transports.memory import Region
+from emu.transports.memory import Arena, Region, free_space
 
 _CACHED_PROGRAMS, _CACHED_OPERATIONS = 128, 500_000
 
@@ -41,9 +42,14 @@ class Seat:
     def __init__(self, crew: Crew, loaded: Loaded) -> None:
         self.loaded = loaded
         self.regions: list[Region] = []
+        needs = [
+            (crew.arenas[node], size)
+            for node, size in zip(loaded.layout.cluster_nodes, loaded.program.sizes, strict=True)
+        ]
+        if not all(arena.find(size) for arena, size in needs):
+            _make_room(crew, needs, int(loaded.plan.costs.payload.sum()))
         loaded.users += 1
-        for node, size in zip(loaded.layout.cluster_nodes, loaded.program.sizes, strict=True):
-            self.regions.append(crew.arenas[node].take(size))
+        self.regions += [arena.take(size) for arena, size in needs]
 
     def tensor(self, member: int) -> np.ndarray:
         return self.regions[self.loaded.layout.node_of[member]].data[self.loaded.program.tensors[member]]
@@ -78,6 +84,19 @@ class Seat:
         self.loaded.users -= 1
         for region in self.regions:
             region.free()
+
+
+def _make_room(crew: Crew, needs: list[tuple[Arena, int]], traffic: int) -> None:
+    space, freed = free_space(), sum(arena.shrink() for arena, _ in needs)
+    shared = sum(size for arena, size in needs if not arena.find(size))
+    deadline = time.monotonic() + 2  # the system has the space back only once the ranks have let go
+    while (
+        space is not None and (free_space() or 0) < min(shared, space + freed) and time.monotonic() < deadline
+    ):
+        crew.put_back(crew.poll(0.01))
+        time.sleep(0.01)
+    # Sends are eager, so much of a call's traffic can be waiting at its receivers at once.
+    check_memory(shared, min(traffic, shared))
 
 
 class Session:
@@ -126,7 +145,7 @@ class Session:
             self._loaded.move_to_end(key)
             return self._loaded[key]
         loaded = Loaded(Program(make_plan()), next(self._numbers))
-        self._check_fit(loaded)
+        self._check_sockets(loaded)
         crew.await_ready()
         self._evict(len(loaded.program.schedule))
         for member, rank in enumerate(loaded.layout.cluster_ranks):
@@ -134,16 +153,9 @@ class Session:
         self._loaded[key] = loaded
         return loaded
 
-    def _check_fit(self, loaded: Loaded) -> None:
+    def _check_sockets(self, loaded: Loaded) -> None:
         assert self._crew
-        costs, held = (
-            loaded.plan.costs,
-            [segment for arena in self._crew.arenas for segment in arena.segments],
-        )
-        shared = sum(loaded.program.sizes)
-        # Sends are eager, so much of a call's traffic can be waiting at its receivers at once.
-        in_flight = min(int(costs.payload.sum()), shared)
-        check_memory(shared - sum(len(segment.data) for segment in held if not segment.taken), in_flight)
+        costs = loaded.plan.costs
         peers = self._peers | set(map(tuple, costs.pairs.tolist()))
         if len(peers) > len(self._peers):
             sources, targets = np.array(list(peers)).T
