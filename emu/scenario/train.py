@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
-
 from emu.errors import ScenarioError
 from emu.names import nearest, plain
-from emu.scenario.fields import Count, Factor, Name, Rate, Section, Size, reader
+from emu.scenario.fields import Count, Factor, Field, Name, Rate, Section, Size, reader
 
 MODELS = ("mlp", "resnet50", "vgg16", "gpt2")
 REMEDIES = ("activations", "weights", "loss_scaling")

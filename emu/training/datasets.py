@@ -78,6 +78,8 @@ def _load(source: str, label_column: str | None, test_share: float, version: obj
             f"{source}: {len(labels):,} samples have {len(classes):,} different labels. "
             "Training needs two classes or more, and several samples of each."
         )
+    if len(lone := classes[np.bincount(labels) == 1]):
+        warnings.append(f"only one sample has the label {str(lone[0]).strip()!r}: is it misspelt?")
     if len(parts) == 2:
         train, test = np.split(np.arange(len(labels)), [len(parts[0][1])])
     else:  # the same split for every seed, so that all runs sit one exam

@@ -67,18 +67,24 @@ class Pipeline:
         """A step's time if no two flows shared a link: the timer cannot give less."""
         return self._best_windows(stages)[0]
 
-    def _best_windows(self, stages: Sequence[Stage]) -> tuple[float, list[int]]:
-        """The micro-batches in flight at each stage: what memory allows, and no more than the one before.
+    def _best_windows(self, stages: Sequence[Stage]) -> tuple[float, Sequence[int]]:
+        """The micro-batches in flight at each stage: the quickest of a few rules, within what memory allows.
 
-        Stages with equal windows wait for each other, so windows that shrink by one are tried too.
+        No stage may hold more than the one before. Long links need wide windows, but stages with equal
+        windows wait for each other.
         """
-        most = len(self.parts)
+        most, last = len(self.parts), len(stages) - 1
         rooms = [self.workload.room(stage.layers, stage.rank) for stage in stages[:-1]]
         allowed = [most if room == self.parts[-1].stop else room // self.samples for room in rooms] + [1]
-        level = list(accumulate(allowed, min))
-        shrinking = list(accumulate(allowed, lambda last, own: max(min(own, last - (last < most)), 1)))
-        options = [level] if level == shrinking else [level, shrinking]
-        return min((self._play(stages, windows), windows) for windows in options)
+        options = {
+            tuple(accumulate((min(own, 1 + slope * (last - at)) for at, own in enumerate(allowed)), min))
+            for slope in (1, 2, most)
+        }
+        if min(allowed[:-1], default=most) < most:
+            options.add(tuple(accumulate(allowed, lambda before, own: max(min(own, before - 1), 1))))
+        timed = [(self._play(stages, windows), windows) for windows in sorted(options)]
+        least = min(timed)[0]
+        return next(option for option in timed if option[0] <= least * 1.001)  # ties go to less memory
 
     def _order(self, window: int) -> Iterator[tuple[str, int]]:
         """Fill the window, then take one backward pass for each forward one."""
@@ -88,7 +94,7 @@ class Pipeline:
             if turn < len(self.parts):
                 yield FORWARD, turn
 
-    def _play(self, stages: Sequence[Stage], windows: list[int]) -> float:
+    def _play(self, stages: Sequence[Stage], windows: Sequence[int]) -> float:
         workload, last = self.workload, len(stages) - 1
         queues = [list(self._order(window))[::-1] for window in windows]
         arrivals = {(FORWARD, 0, part): 0.0 for part in range(len(self.parts))}

@@ -22,6 +22,7 @@ from emu.training.script import COLLECT, RECEIVE, REDUCE, SEND, Action, Loader, 
 from emu.units import show_time
 
 CLOCK, COMPUTE, COMMUNICATION, LOADING = range(4)
+MAX_ACTIONS = 5_000_000
 _BYTES_AN_OPERATION = 400  # in the timer's tables as they grow, and in the plans
 
 
@@ -52,6 +53,11 @@ def rehearse(
     allreduce: AllreduceSettings | None = None,
     keep: bool = False,
 ) -> Rehearsal:
+    if steps * sum(len(role.actions) for role in roles) > MAX_ACTIONS:
+        raise CapacityError(
+            f"{steps:,} steps on {len(roles):,} ranks are past the limit of {MAX_ACTIONS:,} actions. "
+            "Lower train.micro_batches; or train.epochs, since faults and jitter need every step played."
+        )
     player = _Player(roles, recipe, conditions, steps, allreduce, keep)
     for rank, role in enumerate(roles):
         player.begin(rank, 0 if role.actions else steps, 0.0)

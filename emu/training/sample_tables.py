@@ -6,6 +6,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from contextlib import suppress
 from pathlib import Path
 
@@ -94,7 +95,7 @@ def _label(table: Table, row: Row, column: str) -> str:
     if row.empty(column):
         raise table.error(row, column, "the label is missing")
     if not _NUMBER.fullmatch(row.cells[column]):
-        return row.cells[column].casefold()
+        return unicodedata.normalize("NFKC", row.cells[column]).casefold()
     if not (number := _number(table, row, column)).is_integer():
         raise table.error(row, column, f"{row.cells[column]} is a fraction, and a label names a class")
     return f"{number:20.0f}"  # padded, so that classes sort as numbers do

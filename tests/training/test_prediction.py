@@ -1,0 +1,159 @@
+"""Step times, placements and tables of layers, without processes."""
+
+from itertools import combinations, pairwise, permutations
+from statistics import fmean
+
+import pytest
+
+import emu
+from emu.scenario.model import Scenario
+from emu.timing.conditions import Conditions
+from emu.topology.build import build
+from emu.training import models
+from emu.training.pipeline import Pipeline, Stage
+from emu.training.rehearsal import rehearse
+from emu.training.setup import set_up
+from tests.support import SCENARIOS, write
+
+HEADER = "name,parameters,forward_flops,outputs\n"
+
+
+def predict(cluster, **train):
+    return emu.predict({"cluster": cluster, "train": train}, workers=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "multiplies"),
+    [("resnet50", 25_557_032, 4.09e9), ("vgg16", 138_357_544, 15.47e9), ("gpt2", 124_439_808, 145.8e9)],
+)
+def test_shipped_models_have_their_known_sizes(name, parameters, multiplies):
+    layers = models.SHIPPED[name]().layers
+    assert sum(layer.parameters for layer in layers) == parameters
+    assert sum(layer.forward for layer in layers) / 2 == pytest.approx(multiplies, rel=1e-3)
+
+
+def test_buckets_overlap_the_backward_pass_and_share_the_links(tmp_path):
+    # A layer takes 1 s forward and 2 s back. Alone, a ring would take 4 s for its 4 MB.
+    table = write(tmp_path, HEADER + "a,1e6,1e12,10\n" * 3, "layers.csv")
+    cluster = {"nodes": 2, "flops": "1 TFLOP/s", "bandwidth": "1 MB/s"}
+    runs = predict(cluster, model=str(table), batch_size=2, schedule=["sequential", "pipelined"])
+    assert [run.step_time_s for run in runs] == pytest.approx([3 + 6 + 12, 3 + 2 + 12], rel=1e-3)
+
+
+def test_a_pipeline_fills_and_drains(tmp_path):
+    table = write(tmp_path, HEADER + "a,0,1e9,1\n" * 4, "layers.csv")
+    train = {"model": str(table), "parallelism": "model", "batch_size": 8, "micro_batches": [1, 8]}
+    runs = predict({"nodes": 4, "flops": "1 GFLOP/s"}, **train)
+    assert [run.step_time_s for run in runs] == pytest.approx([8 * 4 * 3, (8 + 3) * 3], rel=1e-4)
+    assert [rank["in_flight"] for rank in runs[1].per_rank] == [4, 3, 2, 1]
+
+
+@pytest.mark.parametrize(
+    "cluster",
+    [
+        {"nodes": 3, "flops": ["1 GFLOP/s", "3 GFLOP/s", "1 GFLOP/s"], "bandwidth": "300 Mbit/s"},
+        {"nodes": 2, "ranks_per_node": [1, 2], "flops": "2 GFLOP/s", "memory": ["160 KiB", "90 KiB"]},
+    ],
+)
+def test_optimal_is_the_best_that_the_timer_gives_any_placement(cluster):
+    train = {"parallelism": "model", "placement": "optimal", "hidden": [64, 96, 16, 64]}
+    (point,) = Scenario.load({"cluster": cluster, "train": train}).points
+    setup = set_up(point, topology := build(point.cluster), training=False)
+    pipeline, times = Pipeline(setup.workload), []
+
+    def timed(roles):
+        return rehearse(roles, setup.workload.recipe, Conditions(topology, (), 0), 2).step_time
+
+    for count in (1, 2, 3):
+        for cuts in combinations(range(1, 5), count - 1):
+            for ranks in permutations(range(3), count):
+                runs = [range(*ends) for ends in pairwise([0, *cuts, 5])]
+                stages = list(map(Stage, ranks, runs))
+                if all(map(pipeline.fits, stages)):
+                    times.append(timed(pipeline.roles(stages)))
+                    assert pipeline.least_time(stages) <= times[-1] * (1 + 1e-9)
+    assert timed(setup.roles) == pytest.approx(min(times)) and min(times) < 0.9 * max(times)
+
+
+@pytest.mark.parametrize("bandwidth", ["1 Gbit/s", "100 Gbit/s"])
+def test_greedy_beats_random_and_is_near_the_optimum(bandwidth):
+    cluster = {"nodes": 3, "flops": ["2 TFLOP/s", "8 TFLOP/s", "4 TFLOP/s"], "bandwidth": bandwidth}
+    scenario = {"cluster": cluster, "train": {"model": "VGG-16", "parallelism": "model"}}
+    greedy, optimal = emu.predict(scenario, {"train.placement": ["greedy", "optimal"]}, workers=1)
+    drawn = emu.predict(
+        scenario | {"sweep": {"run.seed": [0, 1, 2, 3]}}, {"train.placement": "random"}, workers=1
+    )
+    assert optimal.time_s <= greedy.time_s * (1 + 1e-9) < 1.15 * optimal.time_s
+    assert greedy.time_s < fmean(run.time_s for run in drawn)
+
+
+def test_bfloat16_frees_memory_for_more_micro_batches():
+    train = {
+        "model": "gpt2",
+        "parallelism": "model",
+        "placement": "even",
+        "batch_size": 16,
+        "micro_batches": 16,
+    }
+    wide, narrow = predict({"nodes": 4, "memory": "1200 MiB"}, **train, precision=["float32", "bfloat16"])
+    assert wide.per_rank[0]["in_flight"] < narrow.per_rank[0]["in_flight"]
+    assert narrow.time_s < 0.7 * wide.time_s
+    assert max(wide.memory_bytes, narrow.memory_bytes) <= 1200 * 2**20
+
+
+def test_adaptive_batches_stay_within_memory():
+    cluster = {"nodes": 2, "flops": ["9 TFLOP/s", "1 TFLOP/s"], "memory": "4 GiB"}
+    (run,) = predict(cluster, model="resnet50", batches="adaptive")
+    assert [rank["samples"] for rank in run.per_rank] == [47, 17]
+
+
+def test_the_large_models_scenario():
+    runs = emu.predict(SCENARIOS / "train-large-models.toml", {"cluster.nodes": 8}, workers=1)
+    times = {(run.model, run.schedule): run.time_s for run in runs}
+    assert all(times[model, "pipelined"] < times[model, "sequential"] for model in models.SHIPPED)
+
+
+MODEL = {"parallelism": "model", "model": "gpt2", "batch_size": 4}
+
+
+@pytest.mark.parametrize(
+    ("cluster", "train", "cause"),
+    [
+        ({"nodes": 65}, {}, "a batch of 64 is too small for 65 ranks"),
+        ({}, {"batch_size": 2000}, "more than the 1438 training samples"),
+        ({}, MODEL | {"batch_size": 3}, "too small for 4 micro_batches"),
+        ({"memory": "100 KiB"}, {}, "does not fit rank 0"),
+        ({"memory": "100 MiB"}, MODEL, "fits no placement: layer embedding alone"),
+        ({"memory": "600 MiB"}, MODEL, "fits no placement: it needs"),
+        ({"memory": "710 MiB"}, MODEL, "fits no placement: its layers cannot be cut"),
+        ({"memory": "900 MiB"}, MODEL | {"placement": "even"}, "fits no even placement"),
+        ({"nodes": 64}, MODEL | {"model": "resnet50", "placement": "optimal"}, "for small cases"),
+        ({}, {"model": "resnet"}, "resnet50"),
+        ({}, {"hidden": [8, 0]}, "train.hidden"),
+        ({}, {"learning_rate": True}, "train.learning_rate"),
+        ({}, {"target_accuracy": 95}, "train.target_accuracy"),
+    ],
+)
+def test_bad_settings_are_refused(cluster, train, cause):
+    with pytest.raises(emu.ScenarioError, match=cause):
+        predict({"nodes": 4} | cluster, **train)
+
+
+def test_a_table_cannot_be_trained():
+    with pytest.raises(emu.ScenarioError, match="emu predict"):
+        emu.train({"cluster": {"nodes": 2}, "train": {"model": "gpt2"}})
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("name,parameters\na,1", "forward_flops"),
+        (HEADER + "a,-1,1,1", "row 2.*whole number"),
+        (HEADER + "a,1,1", "row 2.*empty"),
+        (HEADER + "a,1,0,1", "no layer computes"),
+        (HEADER + "a,1,1,1\nTotal,1,1,1", "row 3.*one more layer"),
+    ],
+)
+def test_bad_tables_are_refused(tmp_path, text, cause):
+    with pytest.raises(emu.ScenarioError, match=cause):
+        predict({"nodes": 2}, model=str(write(tmp_path, text, "layers.csv")))
