@@ -18,14 +18,15 @@ def picture() -> str:
     bound = last.busbw_GBps * last.time_s / last.lower_bound_s
 
     def fill(figure):
+        figure.get_layout_engine().set(w_pad=0.12, h_pad=0.1)
         axes = figure.subplots()
         charts.draw(chart, axes, {name: number for number, name in enumerate(chart.series)})
         axes.axhline(bound, color=charts.INK, linestyle="--", linewidth=1, label="the links' limit")
         axes.set_ylim(0, 1.05 * bound)
-        axes.set_title("4 nodes × 2 ranks, 10 Gbit/s, 10 µs", color=charts.INK, fontsize=10, loc="left")
+        axes.set_title(f"Predicted on {results.heading}", color=charts.INK, fontsize=10, loc="left")
         figure.legend(loc="outside right center", frameon=False, labelcolor=charts.INK)
 
-    return charts.as_svg((7.6, 2.9), fill) + "\n"
+    return charts.as_svg((7.8, 3.1), fill) + "\n"
 
 
 if __name__ == "__main__":

@@ -44,6 +44,9 @@ class Outputs:
 
     def write(self, results: Results, heading: str = "", *, table: bool = True) -> None:
         results.heading = heading
+        if not results:  # interrupted at once: an empty report must not replace an earlier one
+            Outputs(self.json).show(results.as_dict())
+            return
         if self.need_timelines:
             from emu.reports.activity import summarise
 

@@ -29,7 +29,8 @@ def report_command(
 
     if trace:
         raise ScenarioError(
-            f"a stored result has too little detail for --trace. Time it again: emu predict {result} --trace {trace}"
+            f"a stored result has too little detail for --trace. "
+            f"Time it again: emu predict {result} --trace {trace}"
         )
     outputs = Outputs(json, csv, html)
     outputs.check(result)

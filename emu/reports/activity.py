@@ -1,4 +1,4 @@
-"""Boils a run's timelines down to what a stored result can hold: how busy a few ranks and links were, and when."""
+"""Boils a run's timelines down for the stored result: how busy a few ranks and links were, and when."""
 
 from __future__ import annotations
 

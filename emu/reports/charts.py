@@ -82,14 +82,14 @@ def _series(names: list[str], points: list[list[Any]], x: Axis, y: Axis) -> dict
     def fits(value: float | None, axis: Axis) -> bool:
         return value is not None and (1e-30 if axis.base else 0) <= value <= 1e30
 
-    series = defaultdict(list)
+    series: dict[str, list[Point]] = defaultdict(list)
     for name, own in zip(names, points, strict=True):
         series[name] += [(float(a), float(b)) for a, b in own if fits(a, x) and fits(b, y)]
     return {name: sorted(own) for name, own in series.items() if own}
 
 
 def _in_panels(stored: Run, chart: Chart, names: list[str], field: str) -> Iterator[Chart]:
-    """A sweep of both sizes and nodes would be a tangle in one chart, so each value of the other gets its own."""
+    """Sizes and nodes together would be a tangle in one chart, so each value of the other gets its own."""
     other, show = ("nodes", "{} nodes".format) if field == "size_bytes" else ("size_bytes", show_size)
     values = sorted({run.get(other) or 0 for run in stored["runs"]})
     if len(chart.series) <= len(COLOURS) or not 1 < len(values) <= 8:

@@ -118,7 +118,7 @@ def common(stored: Run) -> str:
         return values.pop() if len(values) == 1 else None
 
     size, dtype, clock = shared("size_bytes"), shared("dtype"), shared("clock")
-    parts = [" of ".join(filter(None, (size is not None and show_size(size), dtype))), shared("op")]
+    parts = [" of ".join(filter(None, ("" if size is None else show_size(size), dtype))), shared("op")]
     if dtype:
         parts += [
             f"{key} {shared(key)}" for key in ("wire", "accumulate") if shared(key) not in (None, dtype)

@@ -50,7 +50,7 @@ def compare(old: Run, new: Run, limits: Limits) -> dict[str, Any]:
             }
         )
         notes += [
-            f"{field} was {show(was.get(field))} and is {show(now.get(field))}: the runs are not like for like"
+            f"{field} was {show(was.get(field))} and is {show(now.get(field))}: this is not like for like"
             for field in _SHAPE
             if was and now and was.get(field) != now.get(field)
         ]

@@ -33,6 +33,11 @@ def key(entries: dict[str, str]) -> str:
     return f'<ul class="key">{items}</ul>'
 
 
+def figure(title: str, note: str, body: str, wide: bool = False) -> str:
+    caption = f"<figcaption>{title} <small>{note}</small></figcaption>"
+    return f"<figure{' class=wide' * wide}>{caption}{body}</figure>"
+
+
 def timeline(run: Run) -> str:
     activity = run.get("activity")
     if not activity:
@@ -56,11 +61,9 @@ def timeline(run: Run) -> str:
     note = f" It shows {' and '.join(shown)}." * bool(shown)
     if activity["duration_s"] < 0.9 * (run.get("predicted_s") or 0) and "step_time_s" in run:
         note += " Later steps repeat these."
-    return (
-        f'<figure class="wide"><figcaption>Timeline <small>The timer\'s account; empty is waiting.{note}</small>'
-        f'</figcaption><div class="timeline">{"".join(body)}<span></span><div class="ticks">{ticks}</div></div>'
-        f"{key({state: meaning for state, meaning in _STATES.items() if state in seen})}</figure>"
-    )
+    grid = f'<div class="timeline">{"".join(body)}<span></span><div class="ticks">{ticks}</div></div>'
+    legend = key({state: meaning for state, meaning in _STATES.items() if state in seen})
+    return figure("Timeline", f"The timer's account; empty is waiting.{note}", grid + legend, wide=True)
 
 
 def _strip(state: str, digits: str, line: int) -> str:
@@ -87,9 +90,9 @@ def network(run: Run) -> str:
         elif kind == "hot":
             hot.add(source)
     note = f" The busiest {len(links)} of {stored['used']:,} links." * (len(links) < stored["used"])
-    return (
-        f"<figure><figcaption>Network <small>An arrow's width is its link's load.{note}</small></figcaption>"
-        f"{_graph(places, arrows, hot)}{key({'hot': f'busiest, at {percent(most)}', 'load': 'others'})}</figure>"
+    legend = key({"hot": f"busiest, at {percent(most)}", "load": "others"})
+    return figure(
+        "Network", f"An arrow's width is its link's load.{note}", _graph(places, arrows, hot) + legend
     )
 
 
@@ -110,10 +113,8 @@ def trees(run: Run) -> str:
         about += "; back along another tree" * bool(tree.get("broadcast_edges"))
         pictures.append(f"<div>{_graph(places, arrows, {tree['root']})}<small>{about}</small></div>")
     note = f" The largest {len(drawn)} of {len(found)}." * (len(drawn) < len(found))
-    return (
-        f'<figure class="wide"><figcaption>Trees <small>Sums flow along the arrows to the root.{note}</small>'
-        f'</figcaption><div class="trees">{"".join(pictures)}</div></figure>'
-    )
+    grid = f'<div class="trees">{"".join(pictures)}</div>'
+    return figure("Trees", f"Sums flow along the arrows to the root.{note}", grid, wide=True)
 
 
 def _places(edges: list[list[str]]) -> Places:
@@ -162,11 +163,10 @@ def _graph(places: Places, arrows: list[str], hot: set[str]) -> str:
     marks, every = [], -(-len(places) // 24)
     for at, (name, (x, y)) in enumerate(places.items()):
         kind, radius = ("hot", 8) if name in hot else ("site", 5 if every == 1 else 3)
-        marks.append(
-            f'<circle class="{kind}" cx="{x:.0f}" cy="{y:.0f}" r="{radius}"><title>{text(name)}</title></circle>'
-        )
+        title = f"<title>{text(name)}</title>"
+        marks.append(f'<circle class="{kind}" cx="{x:.0f}" cy="{y:.0f}" r="{radius}">{title}</circle>')
         inner = hypot(x, y) < 0.9 * _RADIUS
-        if inner or not at % every:
+        if inner or (at % every == 0 and at + every <= len(places)):
             anchor = "middle" if inner or abs(x) < 15 else "start" if x > 0 else "end"
             x, y = (x, y - 11) if inner else (x * 1.08, y * 1.1 + 4)
             label = text(name if len(name) <= 13 else name[:12] + "…")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from emu.reports import charts, columns, drawings
 from emu.reports.columns import Run, percent
-from emu.reports.drawings import key, text
+from emu.reports.drawings import figure, key, text
 from emu.reports.messages import by_rows, messages
 from emu.timing.critical_path import PARTS
 from emu.units import show_time
@@ -55,10 +55,8 @@ def _table(stored: Run) -> str:
     runs, table = stored["runs"], columns.table(stored)
 
     def cells(tag: str, row: int | None) -> str:
-        return "".join(
-            f"<{tag}{' class=figure' * c.numeric}>{text(c.title if row is None else c.cells[row].strip())}</{tag}>"
-            for c in table
-        )
+        texts = [(c.numeric, c.title if row is None else c.cells[row].strip()) for c in table]
+        return "".join(f"<{tag}{' class=figure' * numeric}>{text(cell)}</{tag}>" for numeric, cell in texts)
 
     rows = "\n".join(
         f"<tr{' class=bad' * (run['status'] not in ('ok', 'expected_failure'))}>{cells('td', row)}</tr>"
@@ -84,10 +82,7 @@ def _charts(stored: Run) -> str:
         note = chart.note + f" The first {len(own)} of {len(chart.series)} series." * (
             len(own) < len(chart.series)
         )
-        figures.append(
-            f"<figure><figcaption>{chart.title} <small>{note}</small></figcaption>{_chart(chart, own)}"
-            f'<ul class="key">{legend}</ul></figure>\n'
-        )
+        figures.append(figure(chart.title, note, f'{_chart(chart, own)}<ul class="key">{legend}</ul>'))
     return f'<div class="figures">{"".join(figures)}</div>' * bool(figures)
 
 
@@ -150,7 +145,7 @@ def _facts(run: Run) -> str:
         facts["messages between nodes"] = f"{run['network_messages']:,}"
     listed = [*facts.items(), *((k, columns.show(v)[:200]) for k, v in (run.get("parameters") or {}).items())]
     rows = "".join(f"<dt>{text(name)}</dt><dd>{text(value)}</dd>" for name, value in listed[:50])
-    return f"<figure><figcaption>Figures and parameters</figcaption><dl>{rows}</dl></figure>" * bool(rows)
+    return figure("Figures and parameters", "", f"<dl>{rows}</dl>") * bool(rows)
 
 
 def _scenario(scenario: Run) -> str:

@@ -1,4 +1,4 @@
-"""Writes timelines in the Trace Event Format, which Perfetto opens: a process per run, a track per rank and lane."""
+"""Timelines in the Trace Event Format, for Perfetto: a process per run, and a track per rank and lane."""
 
 from __future__ import annotations
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from emu.algorithms.library import SUMMARIES
@@ -21,7 +22,7 @@ Schema = dict[str, Any]
 _WITH_UNIT = r"^\s*\+?[0-9.][0-9_.]*([eE][-+]?[0-9]+)?\s*[A-Za-zµμ]"
 _QUANTITIES = {"time": "10 us", "rate": "10 Gbit/s", "speed": "100 GFLOP/s", "size": "4 MiB"}
 # Names that an editor can offer. They are examples, as files and other spellings will do too.
-_NAMES = {
+_NAMES: dict[str, Mapping[str, object]] = {
     "cluster.preset": PRESETS,
     "allreduce.algorithm": SUMMARIES,
     "allreduce.dtype": TENSOR_FORMATS,

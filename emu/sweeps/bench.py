@@ -68,6 +68,10 @@ class Bench:
                             f"Test failure at {run.size_bytes} bytes: {run.error['message']}"
                         )
                         break
+                    if run.host_bound:
+                        yield nccl_table.comment(
+                            "The next row is host_bound: its time is partly this host's."
+                        )
                     done.append(run)
                     yield nccl_table.row(run, bool(self.checks))
                 else:
@@ -125,9 +129,7 @@ class Bench:
         if misfits:
             request, why = table[min(misfits)].request, misfits[min(misfits)]
             size = show_size(request.count * request.precision.item_bytes)
-            notes.append(
-                f"{len(misfits)} rows, from {size} on, do not fit this host: {why.partition('. ')[0]}."
-            )
+            notes.append(f"Sizes from {size} on do not fit this host: {why.partition('. ')[0]}.")
             notes.append("Their times are the timer's alone, and their #wrong is N/A.")
         topology = table[0].topology
         notes += refused + self.notes

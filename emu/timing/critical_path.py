@@ -145,7 +145,7 @@ def _on_cores(timeline: Timeline, ops: np.ndarray) -> dict[str, float]:
 
 
 def _on_links(timeline: Timeline, ops: np.ndarray) -> dict[str, float]:
-    """Link time is what each message would take with its route to itself. Sharing or a fault adds the rest."""
+    """Link time is what each message would take with its route to itself. Sharing and faults add to it."""
     costs, conditions = timeline.costs, timeline.conditions
     ops = ops[timeline.when[ops, MOVED] < timeline.when[ops, ENDED]][::-1]
     messages = np.searchsorted(costs.schedule.network_sends, ops)

@@ -55,7 +55,8 @@ class Browser:
     def _receive(self):
         while b"\0" not in self._unread:
             assert select.select([self._read], [], [], 180)[0], "Chromium does not answer"
-            assert (piece := os.read(self._read, 1 << 20)), "Chromium has ended"
+            piece = os.read(self._read, 1 << 20)
+            assert piece, "Chromium has ended"
             self._unread += piece
         line, _, self._unread = self._unread.partition(b"\0")
         self.events.append(message := json.loads(line))

@@ -69,6 +69,11 @@ def test_the_wall_clock_measures(cli):
     assert run["time_s"] != run["predicted_s"]
 
 
+def test_a_row_that_measures_the_host_says_so(cli):
+    done = cli("bench", "-b", "8", "-e", "8", "--latency", "1ns", "--clock", "wall", "--set", "dilation=1")
+    assert "# The next row is host_bound" in done.out
+
+
 def test_each_point_of_a_scenario_gets_a_table_of_all_types_and_operations(cli):
     Path("s.toml").write_text(
         '[cluster]\nnodes = 3\n[allreduce]\nalgorithm = ["ring", "direct"]\ncount = [1, 2]'

@@ -87,11 +87,29 @@ def test_a_fault_gets_the_blame_for_what_it_adds(fault, lost):
     [
         ({"nodes": 8}, "1 KiB", "latency", "latency", {"latency": "5 us"}),
         ({"nodes": 8}, "64 MiB", "bandwidth", "link time", {"bandwidth": "20 Gbit/s"}),
-        ({"nodes": 8, "message_overhead": "1 ms"}, "1 KiB", "overhead", "(message_overhead)", {"message_overhead": "0.5 ms"}),
-        ({"nodes": 2, "ranks_per_node": 4, "bandwidth": "8 Tbit/s"}, "64 MiB", "memory", "(core_bandwidth)", {"core_bandwidth": "20 GB/s"}),
-        ({"nodes": 1, "ranks_per_node": 8, "memory_bandwidth": "8 GB/s"}, "64 MiB", "memory", "(memory_bandwidth)", {"memory_bandwidth": "16 GB/s"}),
+        (
+            {"nodes": 8, "message_overhead": "1 ms"},
+            "1 KiB",
+            "overhead",
+            "(message_overhead)",
+            {"message_overhead": "0.5 ms"},
+        ),
+        (
+            {"nodes": 2, "ranks_per_node": 4, "bandwidth": "8 Tbit/s"},
+            "64 MiB",
+            "memory",
+            "(core_bandwidth)",
+            {"core_bandwidth": "20 GB/s"},
+        ),
+        (
+            {"nodes": 1, "ranks_per_node": 8, "memory_bandwidth": "8 GB/s"},
+            "64 MiB",
+            "memory",
+            "(memory_bandwidth)",
+            {"memory_bandwidth": "16 GB/s"},
+        ),
     ],
-)  # fmt: skip
+)
 def test_the_limit_is_named_and_doubling_it_nearly_halves_the_time(cluster, size, limit, words, cure):
     run = timed(cluster, size=size)
     assert run.limited_by == limit

@@ -66,8 +66,9 @@ def test_1024_ranks_make_a_small_page_and_a_small_result(cli):
 def test_the_strips_show_what_the_timer_saw(cli):
     """1 ms of sending, 2 ms in flight, 1 ms of reducing; node 1 fills a third of its NIC."""
     Path("s.toml").write_text(
-        '[cluster]\nnodes = 2\nbandwidth = ["1 GB/s", "3 GB/s"]\ncore_bandwidth = "1 GB/s"\nlatency = "2 ms"\n'
-        'message_overhead = "1 ns"\n[allreduce]\nalgorithm = "recursive_doubling"\nsize = "1 MB"'
+        '[cluster]\nnodes = 2\nbandwidth = ["1 GB/s", "3 GB/s"]\ncore_bandwidth = "1 GB/s"\n'
+        'latency = "2 ms"\nmessage_overhead = "1 ns"\n'
+        '[allreduce]\nalgorithm = "recursive_doubling"\nsize = "1 MB"'
     )
     (run,) = json.loads(cli("predict", "s.toml", "--json", "--html", "r.html").out)["runs"]
     first, last = "9" * 60 + "0" * 180, "0" * 180 + "9" * 60

@@ -129,6 +129,14 @@ def test_an_unwritable_path_is_found_before_the_run(option, cli):
     assert not Path("ran").exists()
 
 
+def test_a_run_that_is_interrupted_at_once_leaves_an_earlier_report_alone(cli):
+    Path("stop.py").write_text("def mine(world, data):\n    raise KeyboardInterrupt")
+    Path("s.toml").write_text('[cluster]\nnodes = 2\n[allreduce]\nalgorithm = "stop.py:mine"')
+    Path("r.html").write_text("earlier")
+    assert cli("predict", "s.toml", "--html", "r.html").status == 130
+    assert Path("r.html").read_text() == "earlier"
+
+
 def test_report_will_not_overwrite_its_input_or_fake_a_trace(cli, stored, saved):
     path = saved(stored("run"))
     assert cli("report", path, "--html", path).status == 2

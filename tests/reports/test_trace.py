@@ -13,7 +13,7 @@ def nanoseconds(microseconds):
 
 
 def checked(events):
-    """Hold events to the rules of Perfetto's JSON importer. Return the slices by track, and each arrow's ends."""
+    """Hold events to the rules of Perfetto's JSON importer. Return slices by track, and arrows' ends."""
     named = {(e["pid"], e["tid"]): e["args"]["name"] for e in events if e["name"] == "thread_name"}
     assert len({tid for _, tid in named}) == len(named)
     assert {pid for pid, _ in named} <= {e["pid"] for e in events if e["name"] == "process_name"}
