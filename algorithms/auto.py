@@ -27,8 +27,9 @@ _MOST_OPERATIONS = 3_500_000
 
 
 def operation_limit(name: str, ranks: int) -> int:
-    """The longest schedule that is timed. FMCC-RT's tuner bounds its own, and is the likeliest winner."""
-    return _MOST_OPERATIONS if name == "fmcc_rt" else min(max(300_000, 200 * ranks), _MOST_OPERATIONS)
+    """The longest schedule that is timed. The tuned ones bound their own, and are the likeliest winners."""
+    tuned = name in ("fmcc_rt", *_ON_GRAPHS)
+    return _MOST_OPERATIONS if tuned else min(max(300_000, 200 * ranks), _MOST_OPERATIONS)
 
 
 def choose(context: Context, *, chosen: str | None = None, **parameters: Any) -> Choice:

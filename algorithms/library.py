@@ -68,8 +68,13 @@ class Algorithm:
         label = str(label or (f"{name}({listed})" if given else name))
         return cls(name, label, function, given, built_in, name if built_in or callable(asked) else asked)
 
+    @property
+    def tunes(self) -> bool:
+        """Whether its schedule can depend on the network."""
+        return _is_tuner(self.function, self.built_in)
+
     def choose(self, context: Context) -> Choice:
-        if _is_tuner(self.function, self.built_in):
+        if self.tunes:
             try:
                 return self.function(context, **self.given)
             except ScenarioError as error:

@@ -21,6 +21,7 @@ _TITLE_ROWS = 50  # how far down the header may stand
 _NO_VALUE = frozenset(("", "-", "–", "—", "n/a", "#n/a", "na", "null", "nan"))
 _NUMBER = re.compile(r"([-+]?)([.,]?\d(?:[\d.,]|[ '’](?=\d{3}(?!\d)))*)([eE][-+]?\d+)?\s*(.*)", re.S)
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # the mark could be for decimals or for thousands
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]$|#+$)")  # a spreadsheet's #DIV/0! or ### is a bad cell
 _WRITTEN = {
     mark: re.compile(rf"(?:\d*|[1-9]\d{{0,2}}(?:[{other} '’]\d{{3}})+)(?:[{mark}]\d*)?")
     for mark, other in (".,", ",.")
@@ -171,7 +172,7 @@ def _records(text: str, delimiter: str, comments: bool = False) -> Iterator[tupl
     line = 1
     for raw in reader:
         cells = [cell.strip() for cell in raw]
-        comment = bool(cells) and (cells[0].lower().startswith("sep=") or re.match(r"#(?!N/A)", cells[0]))
+        comment = bool(cells) and (cells[0].lower().startswith("sep=") or _COMMENT.match(cells[0]))
         if any(cells) and (comments or not comment):
             yield line, cells
         line = reader.line_num + 1

@@ -5,8 +5,7 @@ from __future__ import annotations
 import json as json_format
 import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import typer
 
 from emu.api import refuse_if_all_bad
+from emu.cli.progress import showing_progress
 from emu.errors import ScenarioError
 from emu.reports.messages import messages
 from emu.reports.table import as_text
@@ -92,7 +92,7 @@ def carry_out(
         print(f"note: {note}", file=sys.stderr)
     results, heading = Results((), scenario.filled(), command), ""
     try:
-        with _progress() as progress:
+        with showing_progress() as progress:
             heading = work(results, progress)
         refuse_if_all_bad(scenario, results)
     except KeyboardInterrupt:
@@ -101,34 +101,3 @@ def carry_out(
         print(f"interrupted after {len(results)} of {len(scenario.points)} points", file=sys.stderr)
     outputs.write(results, heading)
     raise typer.Exit(results.exit_status)
-
-
-@contextmanager
-def _progress() -> Iterator[Progress]:
-    """A live bar on a terminal. In a log, a line now and then."""
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsedColumn
-        from rich.progress import Progress as Bar
-
-        columns = (
-            BarColumn(),
-            MofNCompleteColumn(),
-            TimeElapsedColumn(),
-            TextColumn("{task.description}", markup=False),
-        )
-        with Bar(*columns, console=Console(stderr=True), transient=True, refresh_per_second=2) as bar:
-            task = bar.add_task("")
-            yield lambda done, total, what: bar.update(task, completed=done, total=total, description=what)
-        return
-    from time import monotonic
-
-    due = monotonic() + 2
-
-    def log(done: int, total: int, what: str) -> None:
-        nonlocal due
-        if monotonic() > due:
-            due = monotonic() + 2
-            print(f"[{done + 1}/{total}] {what}", file=sys.stderr, flush=True)
-
-    yield log

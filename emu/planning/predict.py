@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import inf
 
 import numpy as np
 
+from emu.algorithms.library import Algorithm
 from emu.checker.proof import prove
 from emu.errors import DeadlockError, EmuError, RankFailedError, RankTimeoutError
 from emu.planning.plan import Plan, Planner
@@ -47,9 +49,14 @@ def make_plan(request: Request, conditions: Conditions, *, proved: bool) -> Plan
     )
 
 
+def rates_for(algorithm: Algorithm, conditions: Conditions, rates: Callable[[], np.ndarray]) -> bytes | None:
+    """The links' rates, as far as a plan depends on them: when this changes, plan again."""
+    return rates().tobytes() if algorithm.tunes and not conditions.steady else None
+
+
 def describe_plan(result: Result, plan: Plan, topology: Topology) -> None:
     result.parameters, result.plan = plan.choice.parameters, plan.choice.plan
-    result.warnings += plan.choice.warnings
+    result.warnings += [warning for warning in plan.choice.warnings if warning not in result.warnings]
     result.operations = len(plan.schedule)
     result.network_bytes, result.network_messages = int(plan.costs.payload.sum()), len(plan.costs.payload)
     rate = topology.best_rate()
@@ -84,10 +91,14 @@ def describe_timelines(result: Result, timelines: list[Timeline], topology: Topo
 
 def predict(result: Result, request: Request, conditions: Conditions, iterations: int, keep: bool) -> None:
     """Fill in `result` from the timer alone. With `keep`, it also holds on to its timeline."""
-    plan = make_plan(request, conditions, proved=False)
-    describe_plan(result, plan, conditions.topology)
+    plans: dict[bytes | None, Plan] = {}
     timelines = []
     for _ in range(1 if conditions.steady else iterations):
+        rates = rates_for(request.algorithm, conditions, conditions.upcoming)
+        if rates not in plans:
+            plans[rates] = make_plan(request, conditions, proved=False)
+            describe_plan(result, plans[rates], conditions.topology)
+        plan = plans[rates]
         timelines.append(timeline := play(plan.costs, conditions))
         if timeline.stopped_by:
             raise failure(timeline, timeline.stopped_by, result.algorithm)
@@ -95,6 +106,7 @@ def predict(result: Result, request: Request, conditions: Conditions, iterations
             prove(plan.schedule)  # it says why
             raise DeadlockError("the schedule never finishes")
     typical = describe_timelines(result, timelines, conditions.topology)
+    describe_plan(result, next(p for p in plans.values() if p.costs is typical.costs), conditions.topology)
     result.set_times([timeline.seconds for timeline in timelines] * (iterations // len(timelines)))
     result.timelines = [typical] if keep else []
 

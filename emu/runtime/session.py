@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from emu.algorithms.layout import Layout
+from emu.algorithms.library import Algorithm
 from emu.errors import CheckError, ScenarioError
 from emu.planning.plan import Plan
 from emu.runtime.capacity import check_descriptors, check_memory
@@ -166,15 +167,19 @@ class Session:
             self._peers = peers
 
     def _evict(self, incoming: int) -> None:
-        assert self._crew
         operations = incoming + sum(len(loaded.program.schedule) for loaded in self._loaded.values())
         for key, loaded in list(self._loaded.items()):
             if len(self._loaded) < _CACHED_PROGRAMS and operations <= _CACHED_OPERATIONS:
                 return
             if not loaded.users and not loaded.generations:  # remainders of error feedback must last
-                operations -= len(self._loaded.pop(key).program.schedule)
-                for rank in loaded.layout.cluster_ranks:
-                    self._crew.send(rank, "forget", loaded.id)
+                operations -= len(loaded.program.schedule)
+                self.unload(key)
+
+    def unload(self, key: Hashable) -> None:
+        assert self._crew
+        loaded = self._loaded.pop(key)
+        for rank in loaded.layout.cluster_ranks:
+            self._crew.send(rank, "forget", loaded.id)
 
     def stop(self) -> None:
         crew, self._crew = self._crew, None
@@ -184,7 +189,6 @@ class Session:
             crew.close()
 
 
-def plan_key(conditions: Conditions, algorithm: Any, capacity: np.ndarray, *rest: Hashable) -> Hashable:
-    """What a cached plan depends on. A tuner is asked again when the links have changed."""
-    rates = capacity.tobytes() if algorithm.built_in and not conditions.steady else None
-    return (conditions.topology, conditions.seed, algorithm.function, repr(algorithm.given), rates, *rest)
+def plan_key(conditions: Conditions, algorithm: Algorithm, *rest: Hashable) -> Hashable:
+    """What a cached plan depends on."""
+    return (conditions.topology, conditions.seed, algorithm.function, repr(algorithm.given), *rest)

@@ -27,9 +27,8 @@ from emu.timing.timeline import Timeline
 class Outcome:
     host_s: float  # from the common start to the last rank's finish
     late_s: float  # how much of that the host's lateness added, if it was paced
-    messages: int  # counted at the sockets
-    payload: int
     verdict: Verdict
+    dilation: float = 1.0
 
 
 class Trial:
@@ -45,7 +44,8 @@ class Trial:
         key: str,
         tensors: list[np.ndarray] | None,
     ) -> None:
-        self._crew, self._seat, self._request, self._run, self._key = crew, seat, request, run, key
+        self._crew, self.seat, self._request, self._run, self._key = crew, seat, request, run, key
+        self.costs = seat.loaded.plan.costs
         self._ranks = range(crew.layout.ranks)
         self._when = f"in {request.algorithm.name}"
         if tensors is None and isinstance(request.data, Path):
@@ -65,7 +65,7 @@ class Trial:
     def tensors(self) -> list[np.ndarray]:
         """Views of the ranks' tensors in shared memory."""
         return [
-            self._seat.tensor(rank).view(numpy_dtype(self._request.precision.dtype)) for rank in self._ranks
+            self.seat.tensor(rank).view(numpy_dtype(self._request.precision.dtype)) for rank in self._ranks
         ]
 
     def _fill(self) -> None:
@@ -84,17 +84,17 @@ class Trial:
                 ]
             else:
                 tensor.reshape(self._tensors[rank].shape)[...] = self._tensors[rank]
-            self._crew.send(rank, "generate", self._seat.order(rank, -1), recipe)
+            self._crew.send(rank, "generate", self.seat.order(rank, -1), recipe)
         Watch(self._crew, self._run.timeout).gather("generated", f"before {self._request.algorithm.name}")
 
     def _replay(self, number: int) -> Expected:
-        loaded, precision, seed = self._seat.loaded, self._request.precision, self._run.seed
+        loaded, precision, seed = self.seat.loaded, self._request.precision, self._run.seed
         residuals = loaded.residuals.get(self._key)
         return expect(loaded.program.values, self.tensors(), precision, seed, number, residuals)
 
     def keep_remainders(self) -> None:
         """The next call on this tensor goes on from what error feedback has left."""
-        loaded = self._seat.loaded
+        loaded = self.seat.loaded
         if self._request.precision.wire.error_feedback:
             loaded.generations[self._key] = loaded.generations.get(self._key, 0) + 1
             loaded.residuals[self._key] = self._expected.residuals
@@ -120,7 +120,7 @@ class Trial:
         jitter = conditions.jitter(len(timeline.latency), conditions.calls[0])
         entries = [conditions.enter(rank, conditions.now) for rank in self._ranks]
         orders = [
-            self._order(rank, call, timeline, jitter=self._seat.jitter(rank, jitter)) for rank in self._ranks
+            self._order(rank, call, timeline, jitter=self.seat.jitter(rank, jitter)) for rank in self._ranks
         ]
         lead = 0.003 + 0.0002 * len(self._ranks)  # for the orders to reach all ranks before the common start
         pacer = Pacer(crew, conditions, dilation, slack, crew.clock.now() + lead)
@@ -144,8 +144,8 @@ class Trial:
 
     def _order(self, rank: int, call: int, timeline: Timeline | None, **more: Any) -> dict[str, Any]:
         corrupted = np.array(sorted(timeline.corrupted if timeline else ()), np.int64)
-        flipped = self._seat.own_steps(rank, corrupted)[1] if len(corrupted) else []
-        return self._seat.order(rank, call, flipped=flipped, **self._settings, **more)
+        flipped = self.seat.own_steps(rank, corrupted)[1] if len(corrupted) else []
+        return self.seat.order(rank, call, flipped=flipped, **self._settings, **more)
 
     def _finish(self, watch: Watch, start: float, timeline: Timeline | None) -> Outcome:
         try:
@@ -160,11 +160,11 @@ class Trial:
             raise type(error)(f"{error} All processes have been stopped.", error.rank) from None
         end = max(report[1] for report in reports)
         sent, received = np.sum([report[3:] for report in reports], axis=0).tolist()
-        payload = self._seat.loaded.plan.costs.payload
+        payload = self.costs.payload
         if not sent == received == [len(payload), payload.sum()]:
             raise EmuError(
                 f"the sockets sent {sent} and received {received} (messages, bytes), but the schedule has "
                 f"{[len(payload), int(payload.sum())]}. This is a fault in smp-emu."
             )
         late = end - max(report[1] - report[2] for report in reports)
-        return Outcome(end - start, late, sent[0], sent[1], self._expected.judge(self.tensors()))
+        return Outcome(end - start, late, self._expected.judge(self.tensors()))

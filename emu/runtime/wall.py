@@ -8,13 +8,31 @@ from typing import Any
 
 import numpy as np
 
+from emu.results import Record
 from emu.runtime.crew import Crew, Event
 from emu.timing.conditions import Conditions, Planted
 from emu.timing.sharing import max_min
 from emu.transports.shaping import Arbiter
 
-# The share of a run that the host's lateness may make up before the figure counts as spoilt.
-TOLERANCE = 0.05
+_TOO_LATE = 0.05  # the share of a run that the host's lateness may make up
+_TOO_FAR = 0.10  # from the prediction
+
+
+def judge_pace(record: Record, late: float, predicted: float | None, automatic: bool) -> None:
+    """Say so if a measured time is not to be trusted. `late` is the host's share of it."""
+    record.host_bound = late > _TOO_LATE
+    gap = record.time_s / predicted - 1 if record.time_s and predicted else 0.0
+    if record.host_bound:
+        cure = "a larger run.dilation" if automatic else 'run.dilation = "auto"'
+        record.warnings.append(
+            f"host_bound: at dilation {record.dilation:g} this host fell behind, and {late:.0%} of the "
+            f'measured time is its lateness, not the cluster\'s. Use {cure}, or run.clock = "virtual".'
+        )
+    elif abs(gap) > _TOO_FAR:
+        record.warnings.append(
+            f"the measured time is {gap:+.0%} from the predicted one. Trust neither to better than that; "
+            "a larger run.dilation may help."
+        )
 
 
 class Striker:

@@ -63,7 +63,7 @@ class ExpectSettings(Section):
 
 def describe(outcome: Mapping[str, Any]) -> str:
     key, expected, actual = outcome["key"], outcome["expected"], outcome["actual"]
-    show = show_time if key.endswith("_time") else lambda value: f"{value:.3g}" if key in _LIMITS else value
+    show = show_time if key.endswith("_time") else lambda value: f"{value:.6g}" if key in _LIMITS else value
     if outcome["status"] == "unchecked":
         return f"expect.{key} = {show(expected)} is unchecked: this run did not measure it"
     got = "none" if actual is None else show(actual)

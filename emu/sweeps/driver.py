@@ -78,12 +78,15 @@ def _work(
             from emu.sweeps.parallel import spread_out
 
             worker.release()
-            announce(f"spreading {len(rest)} points")
+            announce(f"{len(rest)} points side by side")
             for number, record in spread_out(worker.task, rest, workers, spread.dask):
                 yield number, record
-                announce(pending.pop(number).point.label)
+                pending.pop(number)
+                announce(f"{len(rest)} points side by side")
             continue
         number = next(iter(pending))
-        announce(pending[number].point.label)
+        announce(
+            pending[number].point.label if worker.command in ("run", "predict", "check") else worker.command
+        )
         yield number, worker.work(pending.pop(number))
         finished += 1

@@ -95,12 +95,9 @@ def _run(setup: Setup, session: Session, course: rank.Course, keep: bool) -> Job
     def launch(course: rank.Course, faulty: bool, **changes: object) -> Job:
         conditions = Conditions(setup.workload.topology, point.faults if faulty else (), point.run.seed)
         run = point.run.model_copy(update={"compute": "none", **changes})
-        job = Launch(session, conditions, run, point.allreduce, keep).function(
+        return Launch(session, conditions, run, point.allreduce, keep).function(
             rank.train, [course], [[rank.__name__, "preload", storage]]
         )
-        if point.allreduce.wire is not None and point.allreduce.precision(storage, "sum").wire.error_feedback:
-            session.stop()  # or the next run would inherit this one's remainders
-        return job
 
     if point.run.clock == "virtual" or point.run.dilation != "auto":
         return launch(course, True)

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import emu
-from emu.runtime import allreduce
+from emu.runtime import iterations
 from tests.support import rank_processes
 
 CLASSICS = ["ring", "recursive_doubling", "rabenseifner", "hierarchical"]
@@ -130,8 +130,8 @@ def test_a_cluster_faster_than_the_host_is_host_bound_in_real_time():
 
 
 def test_auto_tries_again_when_its_first_guess_is_too_quick(monkeypatch):
-    monkeypatch.setattr(allreduce, "_HEADROOM", 0)
-    monkeypatch.setattr(allreduce, "_SHORTEST", 0)
+    monkeypatch.setattr(iterations, "_HEADROOM", 0)
+    monkeypatch.setattr(iterations, "_SHORTEST", 0)
     with emu.Cluster(nodes=4, bandwidth="800 Gbit/s", core_bandwidth="1 TB/s", iterations=1) as cluster:
         assert cluster.allreduce(size="1 MiB").dilation > 1
 

@@ -104,7 +104,8 @@ def test_error_feedback_is_kept_for_each_key(two):
         tensors = {"a": np.float32([1.001, 3]), "b": np.float32([-7, 0.3003])}
         return [sum(comm.allreduce(tensors[key], key=key) for _ in range(100)) for key in tensors]
 
-    sums = two.run(totals, wire={"name": "bfloat16", "error_feedback": True})
+    sums, again = (two.run(totals, wire={"name": "bfloat16", "error_feedback": True}) for _ in "ab")
+    np.testing.assert_array_equal(sums, again)  # a job starts without remainders
     np.testing.assert_allclose(sums[0], [[200.2, 600], [-1400, 60.06]], atol=0.02)
     np.testing.assert_array_equal(sums[0], sums[1])
 

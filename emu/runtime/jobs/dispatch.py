@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +12,7 @@ from emu.algorithms.schedule import Collective
 from emu.numerics.formats import is_float
 from emu.numerics.precision import Precision
 from emu.planning.plan import Plan, Planner
+from emu.planning.predict import rates_for
 from emu.runtime.crew import Crew
 from emu.runtime.jobs.calls import Call, Post
 from emu.runtime.session import Seat, Session, plan_key
@@ -28,6 +30,7 @@ class Dispatch:
         self.running: dict[int, Call] = {}
         self.warnings: dict[str, None] = {}
         self.pacer: Pacer | None = None
+        self._with_feedback: set[Hashable] = set()
         self._choose = lru_cache(maxsize=256)(self._read_options)
 
     def admit(self, post: Post, time: float) -> None:
@@ -38,6 +41,11 @@ class Dispatch:
             self._seat(call, post.signature, time)
         while call.seat and call.held:
             self._grant(call.held.pop(), call.seat, time)
+
+    def end_feedback(self) -> None:
+        """The remainders belong to this job's tensors, and must not reach the next one's."""
+        for key in self._with_feedback:
+            self._session.unload(key)
 
     def _read_options(
         self, pickled: bytes | None, dtype: str, op: str
@@ -54,10 +62,10 @@ class Dispatch:
         conditions, topology = self._conditions, self._conditions.topology
         settings, precision = self._choose(signature.get("pickled"), signature["dtype"], signature["op"])
         collective, count = Collective(signature["name"], signature.get("root", 0)), signature["count"]
-        capacity = topology.capacity if conditions.steady else conditions.capacity(time)
-        key = (collective, call.members, precision, count)
+        key: Hashable = (topology, collective, call.members, precision, count)
         if collective.name == "allreduce":
-            key = (plan_key(conditions, settings.algorithm, capacity), *key)  # type: ignore[assignment]
+            rates = rates_for(settings.algorithm, conditions, lambda: conditions.capacity(time))
+            key = plan_key(conditions, settings.algorithm, rates, key)
 
         def plan() -> Plan:
             whole = isinstance(call.members, range)
@@ -66,10 +74,11 @@ class Dispatch:
             )
             if collective.name != "allreduce":
                 return planner.other(collective)
+            capacity = conditions.capacity(time)
             return planner.allreduce(settings.algorithm, proved=True, seed=conditions.seed, capacity=capacity)
 
         with self._crew.clock.paused():  # planning takes no emulated time
-            loaded = self._session.load((topology, key), plan)
+            loaded = self._session.load(key, plan)
             call.seat = Seat(self._crew, loaded)
         call.id, slot = next(self._crew.call_ids), signature.get("slot", "")
         call.jitter = conditions.jitter(len(loaded.plan.costs.payload), call.number)
@@ -80,6 +89,7 @@ class Dispatch:
         }
         if precision.wire.error_feedback:
             loaded.generations[slot] = loaded.generations.get(slot, 0) + 1
+            self._with_feedback.add(key)
         self.running[call.id] = call
         self.warnings |= dict.fromkeys(loaded.plan.choice.warnings)
 

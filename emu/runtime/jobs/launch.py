@@ -19,14 +19,14 @@ from emu.errors import EmuError, ScenarioError
 from emu.integrations.pytorch.hook import preload_for
 from emu.numerics.precision import Precision
 from emu.planning.predict import new_result
-from emu.runtime.allreduce import host_bound_warning, measure
+from emu.runtime.allreduce import measure
 from emu.runtime.crew import Crew
 from emu.runtime.jobs.coordinator import Coordinator
 from emu.runtime.jobs.dispatch import Dispatch
 from emu.runtime.jobs.logs import Logs
 from emu.runtime.jobs.report import Job, RankReport
 from emu.runtime.session import Session
-from emu.runtime.wall import TOLERANCE
+from emu.runtime.wall import judge_pace
 from emu.scenario.allreduce import AllreduceSettings, Request
 from emu.scenario.run import RunSettings
 from emu.shipping import pack_call
@@ -117,6 +117,7 @@ class Launch:
         try:
             coordinator.run(logs.show if logs else lambda: None)
             self._account(job, coordinator)
+            dispatch.end_feedback()
         finally:
             job.warnings += dispatch.warnings
             if logs:
@@ -145,13 +146,7 @@ class Launch:
         job.host_s, job.timelines, job.spans = end - origin, ledger.timelines, ledger.spans
         if job.dilation:
             late = (end - max(now - late for now, late in coordinator.ends.values())) / job.host_s
-            job.host_bound = late > TOLERANCE
-            if job.host_bound:
-                job.warnings.append(host_bound_warning(late, job.dilation, self.run.dilation == "auto"))
-            elif job.predicted_s and abs(job.time_s / job.predicted_s - 1) > 0.1:
-                job.warnings.append(
-                    f"the measured time is {job.time_s / job.predicted_s - 1:+.0%} from the predicted"
-                )
+            judge_pace(job, late, job.predicted_s, self.run.dilation == "auto")
         self.conditions.now += job.time_s
 
     def _dilation(self) -> float:
