@@ -90,6 +90,15 @@ def parameter_names(name: str) -> list[str]:
     return list(_parameters(*_find(name)[1:]))
 
 
+def takes(asked: Any, parameter: str) -> bool:
+    """Whether an algorithm, given as for `Algorithm.of`, has this parameter."""
+    if isinstance(asked, Mapping):
+        asked = next((value for key, value in asked.items() if plain(str(key)) == "name"), None)
+    _, function, built_in = _find(asked)
+    takes_any = any(p.kind == p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
+    return parameter in map(plain, _parameters(function, built_in)) or (takes_any and not built_in)
+
+
 def _find(asked: Any) -> tuple[str, Callable[..., Any], bool]:
     if callable(asked):
         return getattr(getattr(asked, "func", asked), "__name__", "algorithm"), asked, False

@@ -90,7 +90,9 @@ def faults(first: int = 0, stop: int = 200) -> None:
 def calls(total: int = 5000) -> None:
     def usage() -> tuple[int, float]:
         everyone = [psutil.Process(), *psutil.Process().children(recursive=True)]
-        return sum(p.num_fds() for p in everyone), sum(p.memory_full_info().pss for p in everyone) / 1e6
+        return sum(p.num_fds() for p in everyone), sum(
+            m.rss - m.shared for m in (p.memory_info() for p in everyone)
+        ) / 1e6
 
     def burst(comm: emu.Comm, count: int) -> None:
         for call in range(count):
@@ -110,7 +112,7 @@ def calls(total: int = 5000) -> None:
             after = usage()
             print(
                 f"{total} of {name}: descriptors {before[0]} -> {after[0]}, "
-                f"PSS {before[1]:.1f} -> {after[1]:.1f} MB"
+                f"private memory {before[1]:.1f} -> {after[1]:.1f} MB"
             )
 
 

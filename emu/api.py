@@ -12,34 +12,38 @@ from emu.sweeps.driver import Spread, sweep
 from emu.sweeps.points import Task
 
 
-def run(scenario: Source, overrides: Mapping[str, Any] | None = None, **spread: Any) -> Results:
+def run(scenario: Source, overrides: Mapping[str, Any] | None = None, **options: Any) -> Results:
     """Run a scenario (a file, or its tables) on real processes. `overrides` is as `--set`.
 
-    It also takes `workers`, `dask` and `resume`, which are as the options of those names.
+    It also takes `clock`, `workers`, `dask` and `resume`, which are as the options of those names.
     Bad input raises ScenarioError. A point that fails keeps its row, with `status` and `error` set.
     """
-    return _sweep("run", scenario, overrides, **spread)
+    return _sweep("run", scenario, overrides, **options)
 
 
-def predict(scenario: Source, overrides: Mapping[str, Any] | None = None, **spread: Any) -> Results:
+def predict(scenario: Source, overrides: Mapping[str, Any] | None = None, **options: Any) -> Results:
     """As `run`, with the timer alone: no processes, no payload, no verdict."""
-    return _sweep("predict", scenario, overrides, **spread)
+    return _sweep("predict", scenario, overrides, **options)
 
 
-def check(scenario: Source, overrides: Mapping[str, Any] | None = None, **spread: Any) -> Results:
+def check(scenario: Source, overrides: Mapping[str, Any] | None = None, **options: Any) -> Results:
     """As `run`, with the checker alone: `correct` says whether each algorithm is proved."""
-    return _sweep("check", scenario, overrides, **spread)
+    return _sweep("check", scenario, overrides, **options)
 
 
-def train(scenario: Source, overrides: Mapping[str, Any] | None = None, **spread: Any) -> Results:
+def train(scenario: Source, overrides: Mapping[str, Any] | None = None, **options: Any) -> Results:
     """As `run`, training the network of `[train]`. Each row also holds its final `weights`."""
-    return _sweep("train", scenario, overrides, **spread)
+    return _sweep("train", scenario, overrides, **options)
 
 
-def _sweep(command: str, source: Source, overrides: Mapping[str, Any] | None, **spread: Any) -> Results:
+def _sweep(command: str, source: Source, overrides: Mapping[str, Any] | None, **options: Any) -> Results:
+    for unknown in options.keys() - {"clock", "workers", "dask", "resume"}:
+        raise ScenarioError(f"emu.{command} has no argument {unknown}. Pass a scenario's keys as overrides.")
+    if clock := options.pop("clock", None):
+        overrides = {**(overrides or {}), "run.clock": clock}
     scenario = Scenario.load(source, overrides)
     results = Results((), scenario.filled(), command)
-    results.heading = sweep(scenario, Task(command), results, Spread(**spread))
+    results.heading = sweep(scenario, Task(command), results, Spread(**options))
     refuse_if_all_bad(scenario, results)
     return results
 

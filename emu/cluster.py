@@ -82,7 +82,7 @@ class Cluster:
         settings, run, topology = self._settings(options), self._point.run, self._conditions.topology
         arrays = None
         if tensors is not None:
-            arrays = self._arrays(tensors, options.get("dtype"))
+            arrays = self._arrays(tensors, settings.dtype if "dtype" in settings.model_fields_set else None)
             given = {"dtype": name_of(arrays[0].dtype), "count": arrays[0].size, "size": None, "data": None}
             if unused := {"size", "count", "data"} & options.keys():
                 raise ScenarioError(
@@ -113,6 +113,8 @@ class Cluster:
         return job
 
     def _launch(self, options: Mapping[str, Any]) -> Launch:
+        for unused in {"size", "count", "dtype", "data"} & options.keys():
+            raise ScenarioError(f"{unused}: in users' code, each call takes that from its tensor")
         return Launch(self._session, self._conditions, self._point.run, self._settings(options))
 
     def _settings(self, options: Mapping[str, Any]) -> AllreduceSettings:

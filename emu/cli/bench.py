@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -48,6 +50,8 @@ _OTHER_FLAGS = {
 
 def prepare(words: list[str]) -> list[str]:
     """Refuse the other flags of nccl-tests by name, before the parser calls them unknown."""
+    ones = ("-g", "--ngpus", "-t", "--nthreads")  # one GPU and one thread for each process is what we have
+    words = shlex.split(re.sub(rf"(?<!\S)({'|'.join(ones)})[ =]?1(?!\S)", "", shlex.join(words)))
     for word in words:
         flag = word.partition("=")[0] if word.startswith("--") else word[:2]
         for names, advice in (_GPU_FLAGS | _OTHER_FLAGS).items():

@@ -126,6 +126,7 @@ class Expected:
         outputs: list[np.ndarray],
     ) -> Verdict:
         precision, count = self.precision, self._exact.size
+        altered = bool(problems)  # data that changed on its way says nothing about the format's range
         worst = max(measured.values(), key=lambda each: each.norm)
         overflow = max(measured.values(), key=lambda each: each.overflowed)
         notes = advice.caveats(precision, self._bounded, max(each.relative_bound for each in self._replayed))
@@ -136,7 +137,7 @@ class Expected:
                     advice.outside(rank, element, outputs[rank][element], self._exact[element], bound)
                 )
                 break
-        if (element := overflow.first_overflowed) is not None:
+        if (element := overflow.first_overflowed) is not None and not altered:
             message = advice.overflow(precision, overflow.overflowed, count, element, self._exact[element])
             # Wrapping around is what integer sums and products are defined to do.
             (problems if is_float(precision.dtype) or precision.op == "avg" else notes).append(message)

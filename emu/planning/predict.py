@@ -10,6 +10,7 @@ import numpy as np
 from emu.algorithms.library import Algorithm
 from emu.checker.proof import prove
 from emu.errors import DeadlockError, EmuError, RankFailedError, RankTimeoutError
+from emu.numerics.precision import Precision
 from emu.planning.plan import Plan, Planner
 from emu.results import Result
 from emu.scenario.allreduce import Request
@@ -49,9 +50,15 @@ def make_plan(request: Request, conditions: Conditions, *, proved: bool) -> Plan
     )
 
 
-def rates_for(algorithm: Algorithm, conditions: Conditions, rates: Callable[[], np.ndarray]) -> bytes | None:
-    """The links' rates, as far as a plan depends on them: when this changes, plan again."""
-    return rates().tobytes() if algorithm.tunes and not conditions.steady else None
+def rates_for(
+    algorithm: Algorithm, precision: Precision, conditions: Conditions, rates: Callable[[], np.ndarray]
+) -> bytes | None:
+    """The links' rates, as far as a plan depends on them: when this changes, plan again.
+
+    The remainders of error feedback belong to one schedule's values, so it keeps its first plan.
+    """
+    follows = algorithm.tunes and not conditions.steady and not precision.wire.error_feedback
+    return rates().tobytes() if follows else None
 
 
 def describe_plan(result: Result, plan: Plan, topology: Topology) -> None:
@@ -70,6 +77,12 @@ def describe_timelines(result: Result, timelines: list[Timeline], topology: Topo
     ordered = sorted(timelines, key=lambda timeline: timeline.seconds)
     typical = ordered[(len(ordered) - 1) // 2]
     result.predicted_s = (typical.seconds + ordered[len(ordered) // 2].seconds) / 2
+    slowest = ordered[-1]
+    if slowest.seconds > 1.5 * result.predicted_s:
+        result.warnings.append(
+            f"iteration {timelines.index(slowest) + 1} takes {show_time(slowest.seconds)}, which time_s, "
+            "as the median, does not show. times_s has each; run.iterations = 1 times only the first."
+        )
     middle = [typical, ordered[len(ordered) // 2]]
     result.critical_path, result.limited_by, result.explanation = account(middle, result.predicted_s)
     load = typical.costs.link_load(len(topology.capacity))
@@ -94,7 +107,7 @@ def predict(result: Result, request: Request, conditions: Conditions, iterations
     plans: dict[bytes | None, Plan] = {}
     timelines = []
     for _ in range(1 if conditions.steady else iterations):
-        rates = rates_for(request.algorithm, conditions, conditions.upcoming)
+        rates = rates_for(request.algorithm, request.precision, conditions, conditions.upcoming)
         if rates not in plans:
             plans[rates] = make_plan(request, conditions, proved=False)
             describe_plan(result, plans[rates], conditions.topology)

@@ -40,13 +40,14 @@ def measure(
     topology, precision, number = conditions.topology, request.precision, conditions.calls[0]
     preload = [[__name__, "load_kernels", precision.as_dict(), request.count * topology.layout.ranks]]
     plain = precision.dtype == "float32" and not precision.recodes
+    occasion = object()
     plans: dict[Costs, Plan] = {}
     current: dict[Hashable, Trial] = {}
 
     def trial_for(moment: Conditions) -> Trial:
         """The same one, unless the links have changed under an algorithm that plans around them."""
-        rates = rates_for(request.algorithm, moment, moment.upcoming)
-        key = plan_key(moment, request.algorithm, rates, precision, request.count)
+        rates = rates_for(request.algorithm, precision, moment, moment.upcoming)
+        key = plan_key(moment, request.algorithm, precision, occasion, rates, request.count)
         if key not in current:
             while current:
                 current.popitem()[1].seat.free()

@@ -14,6 +14,7 @@ import numpy as np
 from emu.algorithms.layout import Layout
 from emu.algorithms.library import Algorithm
 from emu.errors import CheckError, ScenarioError
+from emu.numerics.precision import Precision
 from emu.planning.plan import Plan
 from emu.runtime.capacity import check_descriptors, check_memory
 from emu.runtime.crew import Crew
@@ -189,6 +190,14 @@ class Session:
             crew.close()
 
 
-def plan_key(conditions: Conditions, algorithm: Algorithm, *rest: Hashable) -> Hashable:
-    """What a cached plan depends on."""
-    return (conditions.topology, conditions.seed, algorithm.function, repr(algorithm.given), *rest)
+def plan_key(
+    conditions: Conditions, algorithm: Algorithm, precision: Precision, occasion: object, *rest: Hashable
+) -> Hashable:
+    """What a cached plan depends on.
+
+    A user's function may read variables that have changed since, so its plan serves one `occasion` only,
+    unless error feedback has remainders in it.
+    """
+    lasts = (algorithm.built_in and "between" not in algorithm.given) or precision.wire.error_feedback
+    function = (algorithm.function, repr(algorithm.given), None if lasts else occasion)
+    return (conditions.topology, conditions.seed, function, precision, *rest)

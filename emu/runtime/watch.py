@@ -33,7 +33,8 @@ class Watch:
         events = self.crew.poll(wait)
         if self.pacer:
             self.pacer.serve(events)
-        if events or (self.pacer and self.pacer.waiting):
+        # Asking for the time does not move it.
+        if any(name != "now" for _, name, _ in events) or (self.pacer and self.pacer.waiting):
             self.progress()
         return events
 

@@ -45,7 +45,7 @@ def _data(value: Any) -> Any:
     return plain(text)
 
 
-Format = Annotated[str, reader(lambda value: format_name(str(value)))]
+Format = Annotated[str, reader(format_name)]
 
 
 class AllreduceSettings(Section):

@@ -17,12 +17,13 @@ from emu.textfiles import read_text
 Document = dict[str, Any]
 
 MAX_FILE_BYTES = 4 * 2**20
-_RIVALS = {"allreduce.size": "allreduce.count", "allreduce.count": "allreduce.size"}
+RIVALS = {"allreduce.size": "allreduce.count", "allreduce.count": "allreduce.size"}
 
 
 def read_file(path: Path) -> Mapping[str, Any]:
     """TOML; or JSON, so that a stored result's scenario can be run again."""
     text = read_text(path, MAX_FILE_BYTES * (64 if path.suffix.lower() == ".json" else 1))
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
     try:
         if not text.lstrip().startswith("{"):
             return tomllib.loads(text)
@@ -39,7 +40,7 @@ def normalise(tables: Mapping[str, Any], folder: Path) -> Document:
     document: Document = {name: {} for name in ALWAYS}
     for spelt, content in tables.items():
         name = plain(spelt)
-        if name == "$schema":
+        if name == "$schema" or content is None:
             continue
         if name not in TABLES:
             homes = _homes(name)
@@ -66,12 +67,21 @@ def override(document: Document, key: str, value: Any) -> None:
     for name, located in _settings({key[6:] if swept else key: value}, Path.cwd()).items():
         for settings in (document.get("sweep", {}), *document.get("cases", ())):
             for other in list(settings):
-                if other in (name, _RIVALS.get(name)) or other.startswith(f"{name}."):
+                if other in (name, RIVALS.get(name)) or other.startswith(f"{name}."):
                     del settings[other]
         if swept:
-            document.setdefault("sweep", {})[name] = located
+            for table, _, field in (other.partition(".") for other in (name, RIVALS.get(name, name))):
+                if field and isinstance(document.get(table, {}).get(field), list):
+                    del document[table][field]
+        if swept or is_parameter(name):  # a parameter must reach its owner wherever that is set
+            document.setdefault("sweep", {})[name] = located if swept else [located]
         else:
             assign(document, name, located)
+
+
+def is_parameter(key: str) -> bool:
+    """Whether a dotted key lies inside an algorithm's or a wire's table."""
+    return key.count(".") > 1
 
 
 def parse_setting(text: str) -> tuple[str, Any]:
@@ -99,9 +109,13 @@ def assign(document: Document, key: str, value: Any, replace_rival: bool = True)
         return
     table = document[name] = dict(document.get(name, {}))
     field, _, inner = rest.partition(".")
-    table[field] = _with_parameter(table.get(field), key, inner, value) if inner else value
-    if replace_rival and key in _RIVALS:
-        table.pop(_RIVALS[key].partition(".")[2], None)
+    if inner:
+        value = _with_parameter(
+            table.get(field, section(name).model_fields[field].default), key, inner, value
+        )
+    table[field] = value
+    if replace_rival and key in RIVALS:
+        table.pop(RIVALS[key].partition(".")[2], None)
 
 
 def _with_parameter(owner: Any, key: str, parameter: str, value: Any) -> Any:
@@ -141,10 +155,14 @@ def _full_key(key: str) -> str:
     name, _, rest = key.partition(".")
     if key == "faults":
         return key
+    if name == "faults":
+        raise ScenarioError(
+            f"{key}: faults are set or swept whole, as faults = [{{ kind = ..., rank = ... }}]"
+        )
     if name not in SECTIONS:
         if not (homes := _homes(name)):
             every = [f"{table}.{field}" for table in ALWAYS for field in section(table).model_fields]
-            raise ScenarioError(f"{key}: unknown key. {nearest(key, every).partition(' Choose')[0][:200]}")
+            raise ScenarioError(f"{key}: unknown key. {nearest(key, every).partition('Choose')[0]}".rstrip())
         return f"{homes[0]}.{key}"
     field, fields = rest.partition(".")[0], section(name).model_fields
     if field not in fields:
@@ -161,7 +179,8 @@ def _homes(field: str) -> list[str]:
 
 def _locate(key: str, value: Any, folder: Path) -> Any:
     name, _, field = key.partition(".")
-    if isinstance(value, list | tuple):
+    value = value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
+    if isinstance(value, list | tuple | range):
         return [_locate(key, item, folder) for item in value]
     if field.startswith("algorithm") and isinstance(value, Mapping):
         return {k: v if plain(k) == "label" else _locate(key, v, folder) for k, v in value.items()}

@@ -35,7 +35,7 @@ def _whole(value: Any) -> Any:
         raise ScenarioError(f"must be a whole number, not {value!r}")
     if isinstance(value, list):
         raise ScenarioError(f"must be one whole number. To try each of {value}, put the key under [sweep].")
-    return value.item() if hasattr(value, "item") else value
+    return value
 
 
 def _listed(value: Any) -> Any:

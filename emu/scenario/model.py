@@ -66,6 +66,8 @@ class Scenario:
     @classmethod
     def load(cls, source: Source, overrides: Mapping[str, Any] | None = None) -> Scenario:
         """From a file or from its tables. `overrides` maps dotted keys to values, as `--set` does."""
+        if not isinstance(overrides or {}, Mapping):
+            raise ScenarioError(f'overrides map keys to values, as {{"cluster.nodes": 8}}; not {overrides!r}')
         if isinstance(source, Mapping):
             name, folder, tables = "scenario", Path.cwd(), source
         else:

@@ -8,9 +8,9 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from emu.algorithms.library import Algorithm, parameter_names
+from emu.algorithms.library import takes
 from emu.errors import CapacityError, ScenarioError
-from emu.scenario.document import Document, assign
+from emu.scenario.document import RIVALS, Document, assign, is_parameter
 from emu.scenario.sections import SECTIONS, section
 
 MAX_POINTS = 10_000
@@ -31,35 +31,51 @@ def expand(document: Document) -> list[Variant]:
     if points > MAX_POINTS:
         raise CapacityError(f"the sweep has {points:,} points, and the limit is {MAX_POINTS:,}. Split it up.")
     variants = [variant for case in cases for variant in case.variants()]
-    for key in {key for case in cases for key in case.axes}:
+    for key in {key for case in cases for key in (*case.axes, *case.own)}:
         if not any(key in variant.swept for variant in variants):
             raise ScenarioError(f"{key}: none of the scenario's algorithms has this parameter")
     return variants
 
 
 class _Case:
+    """A case wins over `[sweep]`, and that over the tables. A parameter is set after its owner."""
+
     def __init__(self, document: Document, case: Mapping[str, Any]) -> None:
         self.label = None if case.get("label") is None else str(case["label"])
         self.own = {key: value for key, value in case.items() if key != "label"}
         self.tables = {name: document[name] for name in (*SECTIONS, "faults") if name in document}
+        sweep = document.get("sweep", {})
+        for settings in (self.own, sweep):
+            if RIVALS.keys() <= settings.keys():
+                raise ScenarioError(f"{' and '.join(RIVALS)} both give the length: keep one")
+        taken = {*self.own, *(RIVALS[key] for key in self.own if key in RIVALS)}
+        self.axes = {key: values for key, values in sweep.items() if key not in taken}
         for key, value in self.own.items():
-            assign(self.tables, key, value)
-        self.axes = {key: values for key, values in document.get("sweep", {}).items() if key not in self.own}
+            if is_parameter(key):
+                self.axes[key] = [value]
+            else:
+                assign(self.tables, key, value)
         for name in (name for name in SECTIONS if name in self.tables and section(name).lists_sweep):
             for field, values in self.tables[name].items():
                 if _sweeps(values, field in section(name).list_keys):
-                    self.axes.setdefault(f"{name}.{field}", values)
+                    self._add_axis(f"{name}.{field}", values)
         for key, values in self.axes.items():
             if not isinstance(values, list) or not values:
                 raise ScenarioError(f"{key}: a sweep needs a list with at least one value, not {values!r}")
-        # Rivals stand side by side in the table, and a parameter is set after its owner.
+        # Algorithms change fastest, so that rivals stand side by side in the table.
         self.order = sorted(
             self.axes, key=lambda key: (key.startswith("allreduce.algorithm"), key.count("."))
         )
 
+    def _add_axis(self, key: str, values: list[Any]) -> None:
+        for other in {key, RIVALS.get(key)} & self.axes.keys():
+            raise ScenarioError(f"{key} is a list, and [sweep] has {other} too: keep one")
+        self.axes[key] = values
+
     def variants(self) -> Iterator[Variant]:
         for positions in product(*(range(len(self.axes[key])) for key in self.order)):
-            tables, swept = dict(self.tables), dict(self.own)
+            tables = dict(self.tables)
+            swept = {key: value for key, value in self.own.items() if not is_parameter(key)}
             for key, position in zip(self.order, positions, strict=True):
                 if _applies(tables, key):
                     swept[key] = self.axes[key][position]
@@ -78,5 +94,4 @@ def _applies(tables: Document, key: str) -> bool:
     parameter = key.removeprefix("allreduce.algorithm.")
     if parameter in (key, "name", "label"):
         return True
-    algorithm = Algorithm.of(tables["allreduce"].get("algorithm", "ring"))
-    return not algorithm.built_in or parameter in parameter_names(algorithm.name)
+    return takes(section("allreduce").filled(tables["allreduce"])["algorithm"], parameter)

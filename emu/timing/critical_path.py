@@ -10,6 +10,7 @@ import numpy as np
 
 from emu.algorithms.schedule import COMPUTE, LOAD
 from emu.timing.conditions import Conditions
+from emu.timing.costs import Costs
 from emu.timing.events import ENDED, GIVE, MOVED, REACHED, STARTED, TAKE, TRANSMIT, WORKED
 from emu.timing.slowdowns import finish
 from emu.timing.timeline import Timeline
@@ -72,7 +73,21 @@ def split(timeline: Timeline) -> dict[str, float]:
     on_links = _on_links(timeline, sent)
     fault = causes["fault"] + on_links["fault"] + entry - timeline.start
     flights = timeline.when[timeline.costs.schedule.match[arrived], MOVED] - timeline.when[arrived, ENDED]
-    return causes | on_links | {"latency": float(flights.sum()), "fault": fault}
+    slow = _size_dependent_flight(timeline.costs, arrived)
+    on_links["link"] += slow
+    return causes | on_links | {"latency": float(flights.sum()) - slow, "fault": fault}
+
+
+def _size_dependent_flight(costs: Costs, sends: np.ndarray) -> float:
+    """What a table of message times adds for their size is time on the link, though it holds none."""
+    if not costs.topology.settings.message_time:
+        return 0.0
+    messages = np.flatnonzero(np.isin(costs.schedule.network_sends, sends))
+    ends = costs.topology.layout.node_of[costs.pairs[costs.pair[messages]]]
+    _, least = costs.topology.message_cost(
+        np.ones(len(ends)), costs.topology.routes(ends[:, 0], ends[:, 1])[1]
+    )
+    return float(np.maximum(costs.latency[messages] - least, 0).sum())
 
 
 def _walk(timeline: Timeline) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:

@@ -119,7 +119,7 @@ class _Trainer:
         if action.kind == REDUCE:
             bucket = np.concatenate([self.layers[number].gradient.ravel() for number in action.layers])
             self._started.append(
-                (action, comm.allreduce(bucket, wait=False, key=f"layer {action.layers[0]}"))
+                (action, comm.allreduce(bucket, "sum", wait=False, key=f"layer {action.layers[0]}"))
             )
         elif action.kind == SEND:
             self._started.append((action, comm.send(self._flowing.pop(action.part), action.peer, wait=False)))

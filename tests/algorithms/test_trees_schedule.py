@@ -95,6 +95,10 @@ def test_trees_are_planned_again_when_a_link_slows_between_calls():
     uses = [["0", "1"] in map(sorted, run.plan["trees"][0]["edges"]) for run in (before, after)]
     assert uses == [True, False]
     assert after.correct and after.time_s < 2.5 * before.time_s
+    tables = {"cluster": {"links": links}, "faults": [slow], "run": {"clock": "virtual", "iterations": 2}}
+    tables["allreduce"] = {"algorithm": {"name": "mtree", "trees": 1}, "count": 100_000}
+    for (run,) in (emu.run(tables), emu.predict(tables)):  # a scenario's iterations are calls too
+        assert run.times_s == pytest.approx([before.time_s, after.time_s])
 
 
 def test_nodes_of_one_site_run_on_the_wall_clock_with_no_link_between_them():

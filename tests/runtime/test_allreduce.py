@@ -74,6 +74,27 @@ def test_bad_arguments_leave_the_cluster_usable(cluster):
     assert cluster.allreduce(tensors(6, (4,))).correct
 
 
+def test_a_users_function_is_asked_again_at_each_call(cluster):
+    def pieces(world, data):
+        for piece in data.split(number):
+            emu.reduce(world, piece)
+            emu.broadcast(world, piece)
+
+    messages = []
+    for number in (1, 3):  # noqa: B007
+        messages.append(cluster.allreduce(count=9, algorithm=pieces).network_messages)
+    assert messages[1] == 3 * messages[0]
+
+
+def test_error_feedback_outlasts_changing_links():
+    inputs = list(np.random.default_rng(0).normal(size=(2, 200)).astype(np.float32))
+    wire, totals = {"name": "topk", "ratio": 0.1, "error_feedback": True}, []
+    for links in ({}, {"bandwidth_variation": 0.1, "variation_period": "10 us"}):
+        with emu.Cluster(np.int64(2), clock="virtual", dtype=np.float32, **links) as cluster:
+            totals.append(sum(cluster.allreduce(inputs, wire=wire).outputs[0] for _ in range(5)))
+    np.testing.assert_array_equal(*totals)
+
+
 def count_at_the_sockets(comm):
     """Count at pyzmq's own send, beneath all of our code."""
     import zmq

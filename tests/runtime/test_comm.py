@@ -159,6 +159,44 @@ def test_measured_compute_is_cpu_time_over_the_speed():
         assert cluster.run(burn) == pytest.approx([0.1, 0.025], rel=0.3)
 
 
+def test_packing_a_value_is_not_compute():
+    class SlowToPack:
+        def __reduce__(self):
+            start = time.thread_time()
+            while time.thread_time() < start + 0.2:
+                pass
+            return int, ()
+
+    with emu.Cluster(nodes=1, clock="virtual") as cluster:
+        assert cluster.run(lambda comm: SlowToPack()) == [0]
+        assert cluster.last_job.compute_s < 0.1
+
+
+def test_the_default_operation_is_the_clusters(two):
+    assert two.run(lambda comm: comm.allreduce([1.0, comm.rank]).tolist(), op="avg") == [[1, 0.5]] * 2
+    with pytest.raises(emu.ScenarioError, match="size"):
+        two.run(lambda comm: None, size=8)
+
+
+def test_time_goes_on_after_a_failure():
+    faults = [{"kind": "slow", "what": "compute", "rank": 0, "factor": 2, "until": "2 ms"}]
+    faults.append({"kind": "kill", "rank": 0, "at": "5 ms"})
+    with emu.Cluster(nodes=1, clock="virtual", compute="none", faults=faults) as cluster:
+        with pytest.raises(emu.RankFailedError):
+            cluster.run(lambda comm: comm.compute("1 s"))
+        assert cluster.run(lambda comm: comm.compute("1 ms") or comm.now()) == [pytest.approx(1e-3)]
+
+
+def test_waiting_for_a_time_that_never_comes():
+    def poll(comm):
+        while comm.now() < 1:
+            pass
+
+    settings = {"clock": "virtual", "compute": "none", "timeout": "0.5 s"}
+    with emu.Cluster(nodes=1, **settings) as cluster, pytest.raises(emu.RankTimeoutError):
+        cluster.run(poll)
+
+
 def test_on_the_wall_clock():
     def step(comm):
         comm.compute("20 ms")

@@ -101,6 +101,38 @@ def test_a_swept_parameter_applies_to_the_algorithms_that_have_it(tmp_path):
     ]
 
 
+def test_a_parameter_reaches_its_owner_wherever_that_is_set():
+    cluster = {"nodes": 2, "ranks_per_node": 3}
+    cases = [{"allreduce.algorithm.leaders": 1}, {"allreduce.algorithm.leaders": 2}]
+    runs = emu.predict({"cluster": cluster, "sweep": {"allreduce.algorithm": ["dpml"]}, "cases": cases})
+    assert [run.parameters["leaders"] for run in runs] == [1, 2]
+    cases = [{"allreduce.algorithm": "dpml"}, {"allreduce.algorithm": lambda w, d: emu.fold(w, d, swap)}]
+    runs = emu.predict(
+        {"cluster": cluster | {"nodes": 1}, "cases": cases}, {"allreduce.algorithm.leaders": 2}
+    )
+    assert [(run.status, run.parameters.get("leaders")) for run in runs] == [("ok", 2), ("ok", None)]
+
+
+def swap(pair, data):
+    pair.exchange(data, 1 - pair.rank, data, 1 - pair.rank, reduce=True)
+
+
+def test_no_length_is_dropped_silently():
+    tables = {"cluster": {"nodes": 2}, "sweep": {"allreduce.size": [64, 128]}}
+    assert [run.count for run in emu.predict(tables | {"cases": [{"allreduce.count": 7}]})] == [7]
+    for key in ("size", "count"):
+        with pytest.raises(emu.ScenarioError, match="keep one"):
+            emu.predict(tables | {"allreduce": {key: [4, 8]}})
+    listed = {"cluster": {"nodes": 2}, "allreduce": {"size": [4, 8]}}
+    assert [run.count for run in emu.predict(listed, {"sweep.allreduce.count": range(5, 7)})] == [5, 6]
+
+
+def test_an_iteration_that_the_median_hides_is_named():
+    late = [{"kind": "delay", "rank": 0, "by": "10 ms", "at_call": 1}]
+    (run,) = emu.predict({"cluster": {"nodes": 2}, "faults": late})
+    assert run.time_s < 1e-3 and "iteration 1 takes 10.91 ms" in run.warnings[0]
+
+
 def test_set_wins_over_a_sweep_and_over_the_other_way_to_give_a_length(tmp_path):
     text = "[cluster]\nnodes = 2\n[allreduce]\nsize = [64, 128]\n[sweep]\n'cluster.nodes' = [2, 3]"
     (run,) = emu.predict(write(tmp_path, text), {"cluster.nodes": 5, "allreduce.count": 7})

@@ -38,6 +38,7 @@ class Agent:
         self._loop, self._send = loop, loop.channel.send
         self.rank: int = loop.rank
         self.sizes: list[int] = job["sizes"]
+        self.op: str = job["op"]  # unless a call names another
         self.joined = False
         self.unwaited: dict[int, Ticket] = {}
         self._cpu_cost: float = job["cpu_cost"]  # emulated seconds for a second of CPU time
@@ -93,16 +94,18 @@ class Agent:
             self._cpu.mark = time.thread_time()
 
     @contextmanager
-    def inside(self) -> Iterator[None]:
+    def inside(self, needs_others: bool = True) -> Iterator[None]:
         """Charge the CPU time since the last call, and leave out what this one uses."""
-        self._raise_if_failed()
-        if self._cpu_cost:
-            now = time.thread_time()
-            self._spend((now - getattr(self._cpu, "mark", now)) * self._cpu_cost)
+        now = time.thread_time()
+        mark, self._cpu.mark = getattr(self._cpu, "mark", now), None
         try:
+            if needs_others:
+                self._raise_if_failed()
+            if self._cpu_cost and mark is not None and not self._failure:
+                self._spend((now - mark) * self._cpu_cost)
             yield
         finally:
-            self._cpu.mark = time.thread_time()
+            self._cpu.mark = None if mark is None else time.thread_time()  # None: still in an outer call
 
     def post(
         self,

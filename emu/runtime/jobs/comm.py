@@ -5,22 +5,37 @@ from __future__ import annotations
 import sys
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
+from functools import wraps
 from itertools import accumulate, count
 from math import isfinite
 from operator import index
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from emu.algorithms.views import View
+from emu.names import plain
 from emu.numerics.formats import name_of, numpy_dtype
 from emu.runtime.jobs.agent import Agent
 from emu.shipping import pack
 from emu.units import parse_time
 
+Method = TypeVar("Method", bound=Callable[..., Any])
+
 _LIBRARIES = (str(Path(__file__).parent), str(Path(__file__).parents[2] / "integrations"))
 _ON_BOOLEANS = {"sum": "max", "max": "max", "prod": "min", "min": "min"}
+
+
+def _untimed(method: Method) -> Method:
+    """The host's work on a call is not the user's compute."""
+
+    @wraps(method)
+    def call(comm: Comm, *arguments: Any, **keywords: Any) -> Any:
+        with comm._agent.inside():
+            return method(comm, *arguments, **keywords)
+
+    return cast(Method, call)
 
 
 class Handle:
@@ -55,6 +70,7 @@ class Comm:
         self.node, self.nodes = bisect_right(firsts, agent.rank) - 1, len(agent.sizes)
         self.local_rank, self.local_size = agent.rank - firsts[self.node], agent.sizes[self.node]
 
+    @_untimed
     def subgroup(self, ranks: Iterable[int]) -> Comm | None:
         """These ranks of this group, in ascending order; None on a rank that is not among them."""
         members = sorted(self.ranks[self._peer(rank)] for rank in ranks)
@@ -62,25 +78,26 @@ class Comm:
             raise ValueError(f"a subgroup names a rank twice: {members}")
         return Comm(self._agent, tuple(members)) if self._agent.rank in members else None
 
+    @_untimed
     def now(self) -> float:
         """Emulated seconds since all ranks joined."""
-        with self._agent.inside():
-            return self._agent.now()
+        return self._agent.now()
 
+    @_untimed
     def compute(self, duration: float | str) -> None:
         """Pass emulated time as work: seconds, or text such as "5 ms". Calls under way go on meanwhile."""
         seconds = parse_time(duration, zero=True) if isinstance(duration, str) else float(duration)
         if not (isfinite(seconds) and seconds >= 0):
             raise ValueError(f"compute takes a duration of zero or more, not {duration!r}")
-        with self._agent.inside():
-            self._agent.compute(seconds)
+        self._agent.compute(seconds)
 
     # Reductions
 
+    @_untimed
     def allreduce(
         self,
         tensor: Any,
-        op: str = "sum",
+        op: str | None = None,
         *,
         inplace: bool = False,
         wait: bool = True,
@@ -101,13 +118,15 @@ class Comm:
         more = {"key": f"{key}{array.shape}", **self._options(options)}
         return self._reduction("allreduce", array, op, slice(None), finish, wait, **more)
 
-    def reduce(self, tensor: Any, root: int = 0, op: str = "sum", *, wait: bool = True) -> Any:
+    @_untimed
+    def reduce(self, tensor: Any, root: int = 0, op: str | None = None, *, wait: bool = True) -> Any:
         """The result on `root`, and None elsewhere."""
         array, mine = np.asarray(tensor), self._peer(root) == self.rank
         finish = _as(array.dtype, array.shape)
         return self._reduction("reduce", array, op, slice(None) if mine else None, finish, wait, root=root)
 
-    def reduce_scatter(self, tensor: Any, op: str = "sum", *, wait: bool = True) -> Any:
+    @_untimed
+    def reduce_scatter(self, tensor: Any, op: str | None = None, *, wait: bool = True) -> Any:
         """This rank's part of the result, cut along the first axis. Only a vector may be cut unevenly."""
         array = np.asarray(tensor)
         if array.ndim != 1:
@@ -119,12 +138,14 @@ class Comm:
 
     # Calls that only move values, and so move them exactly
 
+    @_untimed
     def broadcast(self, tensor: Any, root: int = 0, *, wait: bool = True) -> Any:
         """`root`'s tensor. The others pass one of the same shape and type."""
         array = np.asarray(tensor)
         given = 0 if self._peer(root) == self.rank else None
         return self._move("broadcast", array, 1, given, slice(None), array.shape, wait, root=root)
 
+    @_untimed
     def all_gather(self, tensor: Any, *, wait: bool = True) -> Any:
         """Every rank's tensor, stacked along a new first axis."""
         array = np.asarray(tensor)
@@ -132,6 +153,7 @@ class Comm:
             "all_gather", array, self.size, self.rank, slice(None), (self.size, *array.shape), wait
         )
 
+    @_untimed
     def gather(self, tensor: Any, root: int = 0, *, wait: bool = True) -> Any:
         """As `all_gather` on `root`, and None elsewhere."""
         array, kept = np.asarray(tensor), slice(None) if self._peer(root) == self.rank else None
@@ -139,6 +161,7 @@ class Comm:
             "gather", array, self.size, self.rank, kept, (self.size, *array.shape), wait, root=root
         )
 
+    @_untimed
     def scatter(self, tensor: Any, root: int = 0, *, wait: bool = True) -> Any:
         """This rank's part of `root`'s tensor, cut along the first axis. The others pass one like it."""
         array = self._require_parts("scatter", np.asarray(tensor))
@@ -149,15 +172,18 @@ class Comm:
         )
         return self._move("scatter", array, 1, given, kept, shape, wait, root=root)
 
+    @_untimed
     def all_to_all(self, tensor: Any, *, wait: bool = True) -> Any:
         """Part j of the first axis goes to rank j, and part j of the result came from it."""
         array = self._require_parts("all_to_all", np.asarray(tensor))
         return self._move("all_to_all", array, 1, 0, slice(None), array.shape, wait)
 
+    @_untimed
     def barrier(self, *, wait: bool = True) -> Any:
         signature = {"name": "barrier", "dtype": "uint8", "op": "max", "count": 1}
         return self._call([self._group], signature, None, None, lambda _: None, wait)
 
+    @_untimed
     def send(self, tensor: Any, to: int, tag: int = 0, *, wait: bool = True) -> Any:
         """Returns when the last byte has left, whether or not `to` has come to its receive."""
         array = np.asarray(tensor)
@@ -165,6 +191,7 @@ class Comm:
         signature = _moving("send", array, 1) | {"shape": array.shape, "root": channel[0].index(channel[1])}
         return self._call(channel, signature, (0, array), None, lambda _: None, wait)
 
+    @_untimed
     def receive(self, source: int, tag: int = 0, *, like: Any = None, wait: bool = True) -> Any:
         """The next tensor that `source` sends with this tag. If it is not as `like`, that is a mismatch."""
         channel = self._pair(source, self.rank, tag)
@@ -177,8 +204,16 @@ class Comm:
         return handle.wait() if wait else handle
 
     def _reduction(
-        self, name: str, array: np.ndarray, op: str, kept: slice | None, finish: Any, wait: bool, **more: Any
+        self,
+        name: str,
+        array: np.ndarray,
+        op: str | None,
+        kept: slice | None,
+        finish: Any,
+        wait: bool,
+        **more: Any,
     ) -> Any:
+        op = plain(op or self._agent.op)
         if array.dtype == bool:
             if op not in _ON_BOOLEANS:
                 raise TypeError(f"op {op} has no meaning for booleans")
@@ -215,17 +250,16 @@ class Comm:
         wait: bool,
     ) -> Any:
         agent = self._agent
-        with agent.inside():
-            if given:
-                flat = np.array(given[1], order="C", copy=None if wait else True).reshape(-1)
-                given = (given[0], flat.view(np.uint8))
-            signature["site"], signature["group"] = _site(), self._name
-            if "key" in signature:  # calls that overlap must not share the remainders of error feedback
-                taken = {ticket.signature.get("slot") for ticket in agent.unwaited.values()}
-                signature["slot"] = next(s for n in count() if (s := f"{signature['key']}#{n}") not in taken)
-            if "root" in signature:
-                signature["root"] = index(signature["root"])
-            handle = Handle(agent, agent.post(channel, signature, given, kept), finish)
+        if given:
+            flat = np.array(given[1], order="C", copy=None if wait else True).reshape(-1)
+            given = (given[0], flat.view(np.uint8))
+        signature["site"], signature["group"] = _site(), self._name
+        if "key" in signature:  # calls that overlap must not share the remainders of error feedback
+            taken = {ticket.signature.get("slot") for ticket in agent.unwaited.values()}
+            signature["slot"] = next(s for n in count() if (s := f"{signature['key']}#{n}") not in taken)
+        if "root" in signature:
+            signature["root"] = index(signature["root"])
+        handle = Handle(agent, agent.post(channel, signature, given, kept), finish)
         return handle.wait() if wait else handle
 
     def _options(self, options: dict[str, Any]) -> dict[str, Any]:

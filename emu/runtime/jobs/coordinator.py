@@ -49,6 +49,7 @@ class Coordinator:
         self.ends: dict[int, tuple[float, float]] = {}  # each finished rank's host time, and its lateness
         self.values: dict[int, bytes | None] = {}
         self.origin = inf  # when all had joined
+        self.elapsed = 0.0  # emulated time up to a failure
         self.scripted = False  # the ranks' processes end with their code
 
     def run(self, tick: Callable[[], None]) -> None:
@@ -56,6 +57,9 @@ class Coordinator:
         try:
             self._serve(tick)
         except EmuError as error:
+            pacer = self._dispatch.pacer
+            reached = pacer.emulated(self._crew.clock.now()) if pacer else self.ledger.timer.now
+            self.elapsed = max(reached - (self._conditions.now if pacer else self.ledger.start), 0.0)
             self._give_grace(error, tick)
             raise
         self.striker.thaw()

@@ -30,6 +30,7 @@ class Dispatch:
         self.running: dict[int, Call] = {}
         self.warnings: dict[str, None] = {}
         self.pacer: Pacer | None = None
+        self._occasion = object()
         self._with_feedback: set[Hashable] = set()
         self._choose = lru_cache(maxsize=256)(self._read_options)
 
@@ -64,8 +65,8 @@ class Dispatch:
         collective, count = Collective(signature["name"], signature.get("root", 0)), signature["count"]
         key: Hashable = (topology, collective, call.members, precision, count)
         if collective.name == "allreduce":
-            rates = rates_for(settings.algorithm, conditions, lambda: conditions.capacity(time))
-            key = plan_key(conditions, settings.algorithm, rates, key)
+            rates = rates_for(settings.algorithm, precision, conditions, lambda: conditions.capacity(time))
+            key = plan_key(conditions, settings.algorithm, precision, self._occasion, rates, key)
 
         def plan() -> Plan:
             whole = isinstance(call.members, range)

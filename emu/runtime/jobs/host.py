@@ -52,7 +52,9 @@ def run_job(agent: Agent, job: dict[str, Any]) -> None:
         function, arguments = cloudpickle.loads(job["function"])
         returned = function(world(), *arguments)
         hook.end()
-        value = cloudpickle.dumps(returned)
+        with agent.inside(needs_others=False):  # packing the value is not the user's compute
+            value = cloudpickle.dumps(returned)
+            del returned
     except BaseException as error:
         trouble = _traceback(error)
     _flush(sys.stdout, sys.stderr)

@@ -101,7 +101,7 @@ class Launch:
         dispatch = Dispatch(self.session, crew, self.conditions, self.settings)
         coordinator = Coordinator(crew, dispatch, self.conditions, self.run, job, self.keep)
         coordinator.scripted = logs is not None
-        common = {"sizes": crew.layout.sizes, "gated": coordinator.gated}
+        common = {"sizes": crew.layout.sizes, "gated": coordinator.gated, "op": self.settings.op}
         common |= {"folder": str(Path.cwd()), "path": list(map(str, sys.path))}
         feedback = self.settings.wire is not None and self.settings.precision().wire.error_feedback
         common |= {"private": crew.folder, "feedback": feedback}
@@ -119,6 +119,7 @@ class Launch:
             self._account(job, coordinator)
             dispatch.end_feedback()
         finally:
+            self.conditions.now += job.time_s or coordinator.elapsed
             job.warnings += dispatch.warnings
             if logs:
                 with suppress(OSError):
@@ -147,7 +148,6 @@ class Launch:
         if job.dilation:
             late = (end - max(now - late for now, late in coordinator.ends.values())) / job.host_s
             judge_pace(job, late, job.predicted_s, self.run.dilation == "auto")
-        self.conditions.now += job.time_s
 
     def _dilation(self) -> float:
         """Users' code never runs twice, so `auto` goes by two small all-reduces beforehand."""
