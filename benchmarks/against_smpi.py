@@ -1,6 +1,6 @@
 """Whole `emu` commands against whole `smpirun` commands, for one all-reduce. Needs SimGrid's SMPI.
 
-Give any of `run`, `ring` and `rabenseifner` for those cases alone.
+Give any of `run`, `run3`, `ring` and `rabenseifner` for those cases alone.
 """
 
 import json
@@ -12,11 +12,12 @@ from pathlib import Path
 
 from measuring import emu_command, timed
 
-# command, nodes, ranks per node, our algorithm, SMPI's, bytes, repeats
+# command, nodes, ranks per node, our algorithm, SMPI's, bytes, our iterations, repeats
 CASES = {
-    "run": ("run", 8, 4, "ring", "lr", 4 * 2**20, 5),
-    "ring": ("predict", 128, 8, "ring", "lr", 16 * 1024, 1),
-    "rabenseifner": ("predict", 512, 8, "rabenseifner", "rab_rdb", 16 * 1024, 1),
+    "run": ("run", 8, 4, "ring", "lr", 4 * 2**20, 1, 9),
+    "run3": ("run", 8, 4, "ring", "lr", 4 * 2**20, 3, 9),
+    "ring": ("predict", 128, 8, "ring", "lr", 16 * 1024, 1, 1),
+    "rabenseifner": ("predict", 512, 8, "rabenseifner", "rab_rdb", 16 * 1024, 1, 1),
 }
 PROGRAM = """
 #include <mpi.h>
@@ -52,8 +53,8 @@ def smpi_command(folder: Path, nodes: int, per_node: int, algorithm: str, size: 
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or CASES:
-        command, nodes, per_node, ours, theirs, size, repeats = CASES[name]
-        words = emu_command(command, nodes, per_node, ours, size, "run.iterations=1")
+        command, nodes, per_node, ours, theirs, size, iterations, repeats = CASES[name]
+        words = emu_command(command, nodes, per_node, ours, size, f"run.iterations={iterations}")
         assert (
             json.loads(timed(words)[2])["runs"][0]["status"] == "ok"
         )  # also fills the compiled timer's cache
@@ -62,6 +63,6 @@ if __name__ == "__main__":
             pairs = [(timed(words)[0], timed(peer, folder)[0]) for _ in range(repeats)]
         emu_s, smpi_s = map(statistics.median, zip(*pairs, strict=True))
         print(
-            f"emu {command}, {ours} on {nodes} x {per_node}, {size >> 10} KiB: {emu_s:.2f} s; "
+            f"emu {command}, {ours} on {nodes} x {per_node}, {size >> 10} KiB, {iterations} times: {emu_s:.2f} s; "
             f"SMPI {smpi_s:.2f} s; ours over theirs {emu_s / smpi_s:.3f}"
         )

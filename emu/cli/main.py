@@ -58,6 +58,8 @@ def main() -> None:
         sys.exit(3)
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        gc.freeze()  # spares the interpreter a last search for garbage
 
 
 def _application(wanted: str) -> Any:

@@ -19,29 +19,29 @@ GENERATORS = {
     "integers": "whole numbers from -8 to 8, whose sums are exact if the format has the digits",
 }
 
-_PIECE = 1 << 18  # elements drawn at a time, so that temporaries stay small beside the tensor
+_PIECE = 1 << 16  # elements drawn at a time, so that temporaries stay in the cache
 
 
 def generate(
     name: str, dtype: str, count: int, seed: int, rank: int, ranks: int, op: str = "sum"
 ) -> np.ndarray:
     """One rank's tensor. Apart from rounding, every floating-point format gets the same numbers."""
-    return generate_bytes(name, dtype, count, seed, rank, ranks, op).view(numpy_dtype(dtype))
+    tensor = np.empty(count, numpy_dtype(dtype))
+    fill(tensor.view(np.uint8), name, dtype, seed, rank, ranks, op)
+    return tensor
 
 
 @quietly
-def generate_bytes(
-    name: str, dtype: str, count: int, seed: int, rank: int, ranks: int, op: str
-) -> np.ndarray:
-    """The same as uint8, which spares a rank the import of ml_dtypes."""
+def fill(memory: np.ndarray, name: str, dtype: str, seed: int, rank: int, ranks: int, op: str) -> None:
+    """The same in place, as bytes, which spares a rank the import of ml_dtypes."""
     if name not in GENERATORS:
         raise ScenarioError(f"unknown data {name!r}. {nearest(name, GENERATORS)}")
     own = np.random.default_rng([seed % 2**64, 0, rank])
     pair = np.random.default_rng([seed % 2**64, 1, rank // 2])
     # The last of an odd number of ranks has no partner to cancel with.
     side = 0 if rank == ranks - 1 and ranks % 2 else 1 - 2 * (rank % 2)
-    tensor = np.empty(count, STORAGE[dtype])
-    for start in range(0, count, _PIECE):
+    tensor = memory.view(STORAGE[dtype])
+    for start in range(0, len(tensor), _PIECE):
         out = tensor[start : start + _PIECE]
         values = _draw(name, out.size, own, pair, side)
         if dtype not in FLOATS:
@@ -54,7 +54,21 @@ def generate_bytes(
         if dtype == "float64" and name != "integers":  # fill the low digits, or its sums would be exact
             values = values * (1 + 2.0**-26 * pair.random(out.size) * (1 + side / 3))
         BITWISE.narrow(dtype, values, out)
-    return tensor.view(np.uint8)
+
+
+def _normal(source: np.random.Generator, count: int) -> np.ndarray:
+    """Box and Muller's method in whole-array steps: several times quicker than numpy's own."""
+    pairs = (count + 1) // 2
+    uniform = source.bit_generator.random_raw(pairs).view(np.uint32).astype(np.float32)
+    radius, angle = uniform[:pairs], uniform[pairs:]
+    radius += 1
+    radius *= np.float32(2.0**-32 * (1 - 2.0**-23))  # above 0 and below 1, so no value is infinite or zero
+    np.sqrt(np.multiply(np.log(radius, out=radius), -2, out=radius), out=radius)
+    angle *= np.float32(2 * np.pi * 2.0**-32)
+    sine = np.sin(angle)
+    np.multiply(radius, np.cos(angle, out=angle), out=angle)
+    radius *= sine
+    return uniform[:count]
 
 
 def _draw(
@@ -64,7 +78,7 @@ def _draw(
         return own.random(count, np.float32)
     if name == "integers":
         return own.integers(-8, 9, count, np.int8).astype(np.float32)
-    normal = own.standard_normal(count, np.float32)
+    normal = _normal(own, count)
     if name == "heavy_tailed":
         return np.copysign(1e-4 * np.exp(2 * normal), own.random(count, np.float32) - 0.5)
     if name == "large_mean":

@@ -24,8 +24,8 @@ def check_tensors(layout: Layout, count: int, precision: Precision) -> None:
     """What is known without a schedule: the processes, and one tensor for each."""
     check_processes(layout)
     working = count * (precision.work_bytes + precision.item_bytes * precision.converts)
-    # Each rank keeps its input for the next iteration, and verification works in float64.
-    private = layout.ranks * (_RANK_BYTES + count * precision.item_bytes) + 32 * count
+    # Messages wait at their receivers, and verification works in float64.
+    private = layout.ranks * _RANK_BYTES + min(layout.ranks, 2 * layout.nodes - 2) * working + 32 * count
     check_memory(layout.ranks * working, private)
 
 

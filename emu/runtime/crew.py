@@ -184,6 +184,9 @@ class Crew:
 
     def close(self) -> None:
         try:
+            self._spawned.dismiss()
+            for arena in self.arenas:  # unmapping takes a while, and so do the ranks' ends
+                arena.segments.clear()
             self._spawned.close()
         finally:
             for key in list(self._selector.get_map().values()):
@@ -195,5 +198,3 @@ class Crew:
             self._listener.close()
             for name in self._unattached:
                 unlink(name)
-            for arena in self.arenas:
-                arena.segments.clear()

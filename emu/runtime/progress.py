@@ -13,7 +13,7 @@ import numpy as np
 import zmq
 
 from emu.numerics.arithmetic import warm_up
-from emu.numerics.data import generate_bytes
+from emu.numerics.data import fill
 from emu.numerics.precision import Precision
 from emu.runtime.actions import Actions
 from emu.runtime.call import Call, Core, Lane
@@ -39,7 +39,6 @@ class Progress:
         self._segments: dict[str, np.ndarray] = {}
         self._parts: dict[int, tuple[Part, Precision]] = {}
         self._calls: dict[int, Call] = {}
-        self._input: tuple[Any, np.ndarray] | None = None
         self._ready: deque[tuple[Lane, Any]] = deque()
         self._parked: dict[tuple[int, int], Lane] = {}
         self._delivered: dict[tuple[int, int], Any] = {}  # before anything waited for it
@@ -150,12 +149,9 @@ class Progress:
         self._parts[program] = (part, precision)
 
     def _generate(self, order: dict[str, Any], recipe: list[Any] | None) -> None:
-        """Put generated input in place, if there is a recipe. A copy is kept for the next iteration."""
-        if recipe and (self._input is None or self._input[0] != recipe):
-            self._input = None
-            self._input = (recipe, generate_bytes(*recipe))
-        if recipe and self._input:
-            self.tensor(order)[:] = self._input[1]
+        """Put generated input in place, if there is a recipe. That is as quick as keeping a copy."""
+        if recipe:
+            fill(self.tensor(order), *recipe)
         self.channel.send("generated")
 
     def _answer_ping(self) -> None:

@@ -56,10 +56,13 @@ class Spawned:
                 start_new_session=True,
             )
 
-    def close(self) -> None:
+    def dismiss(self) -> None:
         """The end of its socket tells the launcher to end every rank, and then itself."""
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)  # even if a fork of ours holds a copy
+
+    def close(self) -> None:
+        self.dismiss()
         self.socket.close()
         try:
             self.process.wait(10)

@@ -76,7 +76,6 @@ class Trial:
                 recipe = [
                     request.data,
                     precision.dtype,
-                    request.count,
                     self._run.seed,
                     rank,
                     len(self._ranks),

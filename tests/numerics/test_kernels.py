@@ -144,14 +144,14 @@ def test_min_and_max_ignore_order_and_position(count):
 
 def test_warm_up_loads_only_what_is_needed_and_starts_no_thread():
     script = """
-import sys, psutil
+import sys, psutil, numpy as np
 from emu.numerics import data, tensor_files, verify
 from emu.numerics.arithmetic import warm_up
 from emu.numerics.precision import Precision
 threads = psutil.Process().num_threads()
 for wire, count in (("float32", 2**30), ("bfloat16", 1000), ("bfloat16", 2**30)):
     warm_up(Precision.of(wire=wire), count)
-    data.generate_bytes("normal", wire, 9, 0, 0, 2, "sum")
+    data.fill(np.empty(16, np.uint8), "normal", wire, 0, 0, 2, "sum")
     print(*(name in sys.modules for name in ("ml_dtypes", "numba")))
 print(psutil.Process().num_threads() - threads)
 """
