@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from math import isfinite
 from operator import index
 
@@ -11,6 +11,8 @@ import numpy as np
 from emu.algorithms import schedule as ops
 from emu.algorithms.recorder import WIDTH, Recorder
 from emu.algorithms.views import Blocks, View
+
+Peers = int | Sequence[int] | np.ndarray
 
 
 class Members:
@@ -137,36 +139,42 @@ class Group:
 
     def exchange(
         self,
-        sent: View | Blocks,
-        to: int | np.ndarray,
-        received: View | Blocks,
-        source: int | np.ndarray,
+        sent: View | Sequence[View],
+        to: Peers,
+        received: View | Sequence[View],
+        source: Peers,
         *,
         reduce: bool = False,
         tag: Hashable = 0,
     ) -> None:
-        """A send and then a receive; given blocks, one such step for each of them, recorded in bulk."""
-        kind = ops.RECEIVE_REDUCE if reduce else ops.RECEIVE
-        if isinstance(sent, View) and isinstance(received, View):
-            self._message(ops.SEND, sent, index(to), tag)
-            self._message(kind, received, index(source), tag)
-            return
-        if not (isinstance(sent, Blocks) and isinstance(received, Blocks) and len(sent) == len(received)):
-            raise TypeError("exchange takes two views, or two sets of blocks of the same number")
-        if not len(sent):
-            return
-        recorder = self._open_recorder()
-        rows = np.empty((len(sent), 2, WIDTH), np.int64)
-        rows[:] = (ops.SEND, self._me, self._lane, 0, self._tag(tag), 0, 0, 0, -1, 0, recorder.site())
-        rows[:, 1, 0] = kind
-        for side, (blocks, peers) in enumerate(((sent, to), (received, source))):
-            rows[:, side, 3] = self._peers(peers)
-            rows[:, side, 5] = blocks.counts
-            rows[:, side, 6] = blocks.whole.buffer
-            rows[:, side, 7] = blocks.starts + blocks.whole.start
-        recorder.rows.frombytes(rows[rows[:, :, 5] > 0].tobytes())
+        """A send and then a receive. Given blocks or lists, one such step for each, recorded in bulk."""
+        if isinstance(sent, View) or isinstance(received, View):
+            sent, received = [_view(sent)], [_view(received)]
+        if len(sent) != len(received):
+            raise ValueError(f"exchange has {len(sent)} views to send, and {len(received)} to receive")
+        recorder, kind = self._open_recorder(), ops.RECEIVE_REDUCE if reduce else ops.RECEIVE
+        me, lane, number, site = self._me, self._lane, self._tag(tag), recorder.site()
+        if isinstance(sent, Blocks) and isinstance(received, Blocks):
+            rows = np.empty((len(sent), 2, WIDTH), np.int64)
+            rows[:] = (ops.SEND, me, lane, 0, number, 0, 0, 0, -1, 0, site)
+            rows[:, 1, 0] = kind
+            for side, (blocks, peers) in enumerate(((sent, to), (received, source))):
+                rows[:, side, 3] = self._peers(peers, 1)
+                rows[:, side, 5] = blocks.counts
+                rows[:, side, 6] = blocks.whole.buffer
+                rows[:, side, 7] = blocks.starts + blocks.whole.start
+            recorder.rows.frombytes(rows[rows[:, :, 5] > 0].tobytes())
+        else:
+            add, steps = recorder.rows.fromlist, len(sent)
+            for out, right, into, left in zip(
+                sent, self._peers(to, steps), received, self._peers(source, steps), strict=True
+            ):
+                if out.count:
+                    add([ops.SEND, me, lane, right, number, out.count, out.buffer, out.start, -1, 0, site])
+                if into.count:
+                    add([kind, me, lane, left, number, into.count, into.buffer, into.start, -1, 0, site])
         if len(recorder.rows) > recorder.full_at:
-            raise recorder.too_many(self._me)
+            raise recorder.too_many(me)
 
     # Inside a node
 
@@ -273,12 +281,15 @@ class Group:
             raise IndexError(f"there is no rank {rank} in a group of {self.size}")
         return self._members.ranks[rank]
 
-    def _peers(self, ranks: int | np.ndarray) -> int | np.ndarray:
-        if not isinstance(ranks, np.ndarray):
-            return self._peer(ranks)
-        self._peer(ranks.min())
-        self._peer(ranks.max())
-        return self._members.array[ranks]
+    def _peers(self, ranks: Peers, steps: int) -> list[int] | np.ndarray:
+        """One peer for all steps, or one for each."""
+        if not isinstance(ranks, Iterable):
+            return [self._peer(ranks)] * steps
+        if isinstance(ranks, np.ndarray) and len(ranks):
+            self._peer(ranks.min())
+            self._peer(ranks.max())
+            return self._members.array[ranks]
+        return [self._peer(rank) for rank in ranks]
 
     def _local_peer(self, rank: int) -> int:
         peer, node_of = self._peer(rank), self._recorder.node_of
@@ -291,7 +302,7 @@ def _key(ranks: Sequence[int]) -> Hashable:
     return ranks if isinstance(ranks, range | tuple) else tuple(ranks)
 
 
-def _view(view: View) -> View:
+def _view(view: object) -> View:
     if not isinstance(view, View):
         raise TypeError(f"expected a view such as `data` or `blocks[0]`, not {type(view).__name__}")
     return view

@@ -14,14 +14,12 @@ def rabenseifner(group: Group, data: View) -> None:
 
 
 def _halve_and_double(group: Group, data: View) -> None:
-    steps, kept = [], data
-    for step in range(group.size.bit_length() - 1):
-        partner = group.rank ^ (1 << step)
-        low, high = kept.split(2)
-        kept, given = (low, high) if group.rank < partner else (high, low)
-        group.send(given, partner)
-        group.receive_reduce(kept, partner)
-        steps.append((partner, kept, given))
-    for partner, kept, given in reversed(steps):
-        group.send(kept, partner)
-        group.receive(given, partner)
+    partners = [group.rank ^ (1 << step) for step in range(group.size.bit_length() - 1)]
+    kept, given = [], []
+    for partner in partners:
+        low, high = data.halves()
+        data, other = (low, high) if group.rank < partner else (high, low)
+        kept.append(data)
+        given.append(other)
+    group.exchange(given, partners, kept, partners, reduce=True)
+    group.exchange(kept[::-1], partners[::-1], given[::-1], partners[::-1])

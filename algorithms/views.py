@@ -38,6 +38,11 @@ class View:
             raise ValueError(f"cannot split a view into {parts} blocks")
         return Blocks(self, *_even(self.count, parts))
 
+    def halves(self) -> tuple[View, View]:
+        """As `split(2)`, and quicker."""
+        low = (self.count + 1) // 2
+        return View(self.buffer, self.start, low), View(self.buffer, self.start + low, self.count - low)
+
     def chunks(self, count: int) -> Blocks:
         """Cut into blocks of `count` elements; the last may be shorter."""
         if index(count) < 1:

@@ -63,6 +63,6 @@ if __name__ == "__main__":
             pairs = [(timed(words)[0], timed(peer, folder)[0]) for _ in range(repeats)]
         emu_s, smpi_s = map(statistics.median, zip(*pairs, strict=True))
         print(
-            f"emu {command}, {ours} on {nodes} x {per_node}, {size >> 10} KiB, {iterations} times: {emu_s:.2f} s; "
-            f"SMPI {smpi_s:.2f} s; ours over theirs {emu_s / smpi_s:.3f}"
+            f"emu {command}, {ours} on {nodes} x {per_node}, {size >> 10} KiB, {iterations} times: "
+            f"{emu_s:.2f} s; SMPI {smpi_s:.2f} s; ours over theirs {emu_s / smpi_s:.3f}"
         )

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import gc
 from bisect import bisect_left
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -18,6 +15,7 @@ from emu.checker.ordering import check_pairs, find_order
 from emu.checker.races import check_races
 from emu.checker.reach import check_reach
 from emu.checker.tracing import Trace, trace
+from emu.collector import without_collector
 from emu.numerics.precision import Precision
 from emu.numerics.values import Values
 
@@ -79,18 +77,6 @@ def prove(schedule: Schedule) -> Proof:
         traced = trace(schedule, order)
         check_outputs(schedule, order, traced)
     return Proof(schedule, traced, snapshot)
-
-
-@contextmanager
-def without_collector() -> Iterator[None]:
-    """Millions of small tuples without cycles would make the garbage collector the main cost."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def _merge(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from emu.algorithms import schedule as ops
-from emu.checker.proof import without_collector
+from emu.collector import without_collector
 from emu.numerics.arithmetic import STATISTICS
 from emu.planning.plan import Plan
 from emu.runtime import steps

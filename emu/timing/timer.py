@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from emu.algorithms.schedule import END
+from emu.collector import without_collector
 from emu.timing import compiled, events
 from emu.timing.costs import Costs
 from emu.timing.events import Tables
@@ -114,7 +115,8 @@ class Timer:
 
     def _run(self, until: float, stop: bool) -> int:
         if self._compiled:
-            return compiled.advance()(self._arrays, float(until), stop)
+            with without_collector():  # the first call loads Numba
+                return compiled.advance()(self._arrays, float(until), stop)
         return events.advance(self._plain, until, stop)
 
     def times(self, job: Job) -> np.ndarray:
