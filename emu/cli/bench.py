@@ -111,7 +111,7 @@ def bench_command(
     html: options.Html = None,
     trace: options.Trace = None,
 ) -> None:
-    """Take the flags of nccl-tests' all_reduce_perf, and print its table for an emulated cluster."""
+    """Take nccl-tests' all_reduce_perf flags, and print its table."""
     sizes, span = _sizes(minbytes, maxbytes, stepbytes, stepfactor)
     given = {
         "cluster.nodes": nodes,

@@ -31,7 +31,7 @@ def _summary(example: Path) -> str:
 
 
 def list_command(json: options.Json = False) -> None:
-    """List algorithms, formats, data generators, cluster presets and examples."""
+    """List algorithms, formats, data, presets and examples."""
     summaries = {
         "algorithms": SUMMARIES,
         "formats": {name: entry.description for name, entry in WIRE_FORMATS.items()},

@@ -51,7 +51,7 @@ def check_command(
     csv: options.Csv = None,
     workers: options.Workers = None,
 ) -> None:
-    """Prove the scenario's algorithms correct, or say where they are not."""
+    """Prove the algorithms correct, or say where they are not."""
     sweep_and_exit(options.load(scenario, settings, clock), "check", Outputs(json, csv), Spread(workers))
 
 

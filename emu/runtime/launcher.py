@@ -59,7 +59,6 @@ class Launcher:
             for module, function, *arguments in preload:  # once here, and not in every rank
                 getattr(import_module(module), function)(*arguments)
             gc.freeze()  # else each rank's collector would touch, and so copy, every page
-            gc.enable()
             first = 0
             for size in sizes:
                 self._start_node(range(first, first + size), sum(sizes))

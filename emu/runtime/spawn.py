@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import json
 import os
 import resource
 import shutil
@@ -13,10 +12,6 @@ import sys
 import tempfile
 from contextlib import suppress
 
-_BOOT = (
-    "import gc, json, sys; gc.disable(); sys.path[:] = json.loads(sys.argv[1]); "
-    "from emu.runtime.launcher import main; main(int(sys.argv[2]), sys.argv[3])"
-)
 _ENVIRONMENT = {
     # Threads in every rank would swamp the host, and make forking unsafe.
     **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")},
@@ -26,6 +21,13 @@ _ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20),
 }
 _LONGEST_FOLDER = 60  # a socket's whole path may have about 100 characters
+
+
+def python_calling(module: str, function: str, *arguments: int | str) -> list[str]:
+    """The command for a Python that finds our modules and calls one function, without the user's __main__."""
+    setup = f"import gc, sys; gc.disable(); sys.path[:] = {list(map(str, sys.path))!a}"
+    call = f"from {module} import {function}; gc.enable(); {function}(*{arguments!a})"
+    return [sys.executable, "-P", "-c", f"{setup}; {call}"]
 
 
 class Spawned:
@@ -41,15 +43,7 @@ class Spawned:
         with theirs:
             # A session of its own, so that Ctrl-C reaches only the parent, which then ends it in order.
             self.process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-c",
-                    _BOOT,
-                    json.dumps(list(map(str, sys.path))),
-                    str(theirs.fileno()),
-                    self.folder,
-                ],
+                python_calling("emu.runtime.launcher", "main", theirs.fileno(), self.folder),
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 env=os.environ | _ENVIRONMENT,

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import os
 import selectors
 import signal
 import socket
 import subprocess
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -18,16 +16,11 @@ import cloudpickle
 
 from emu.errors import EmuError, ScenarioError
 from emu.results import Record
+from emu.runtime.spawn import python_calling
 from emu.scenario.model import Point
 from emu.scenario.sweep import Variant
 from emu.shipping import pack
 from emu.sweeps.points import Task, Worker
-
-# multiprocessing's own workers would import the user's __main__ again, and outlive a killed parent.
-_BOOT = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from emu.sweeps.parallel import serve; serve(int(sys.argv[2]))"
-)
 
 
 def spread_out(
@@ -67,14 +60,8 @@ def _on_cores(task: Task, variants: dict[int, Variant], workers: int) -> Iterato
 def _start_worker(stack: ExitStack) -> Connection:
     ours, theirs = socket.socketpair()
     with theirs:
-        command = [
-            sys.executable,
-            "-P",
-            "-c",
-            _BOOT,
-            json.dumps(list(map(str, sys.path))),
-            str(theirs.fileno()),
-        ]
+        # multiprocessing's own workers would import the user's __main__ again, and outlive a killed parent.
+        command = python_calling(__name__, "serve", theirs.fileno())
         process = subprocess.Popen(
             command, stdin=subprocess.PIPE, pass_fds=[theirs.fileno()], start_new_session=True
         )

@@ -233,7 +233,7 @@ def _topohub(given: str) -> Iterator[_Entry]:
     try:
         import topohub
     except ImportError:
-        raise ScenarioError(f'"{given}" needs topohub. Install it: pip install "smp-emu[topohub]"') from None
+        raise ScenarioError(f'"{given}" needs topohub. Install it: pip install topohub') from None
     folder = Path(topohub.__file__).parent / "data"
     keys = sorted(
         path.relative_to(folder).as_posix().removesuffix(".json") for path in folder.rglob("*.json")

@@ -103,7 +103,7 @@ def _digits() -> Pair:
         from sklearn.datasets import load_digits
     except ImportError:
         raise ScenarioError(
-            'train.data: the digits come with scikit-learn. Run pip install "smp-emu[train]", '
+            "train.data: the digits come with scikit-learn. Run pip install scikit-learn, "
             "or name a .npz or CSV file."
         ) from None
     return load_digits(return_X_y=True)
