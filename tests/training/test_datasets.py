@@ -122,5 +122,5 @@ def test_missing_and_damaged_files(tmp_path):
 
 def test_digits_name_their_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.datasets", None)
-    with pytest.raises(ScenarioError, match=r"smp-emu\[train\]"):
+    with pytest.raises(ScenarioError, match="pip install scikit-learn"):
         datasets.load("digits", None, 0.123)
