@@ -9,6 +9,8 @@ import numpy as np
 
 from emu.algorithms.context import Context
 
+_SAMPLED_PEERS = 8
+
 
 class Settings(NamedTuple):
     shape: tuple[int, int, int]  # nodes in the first ring, in the second, and in the tree
@@ -46,13 +48,17 @@ class Model:
         self.add_time = context.item_bytes / float(network.core_bandwidth[nodes].min())
         self.level, self.journey = cache(self._level), cache(self._journey)
 
-    def _level(self, stride: int, size: int, distance: int) -> tuple[float, float]:
-        """Latency, and seconds per element, while each node sends to the one `distance` on in its level."""
+    def _level(self, stride: int, size: int, step: int, peers: int) -> tuple[float, float]:
+        """Latency, and seconds per element, while each node sends to those 1 to `peers` steps on.
+
+        The nearest alone would not do: it is often in the same rack, and the others are not.
+        """
         at, network = np.arange(len(self.nodes)), self.context.network
         position = at // stride % size
-        to = at + ((position + distance) % size - position) * stride
-        links, latency = network.routes(self.nodes, self.nodes[to])
-        flows = np.bincount(links[links >= 0], minlength=len(network.capacity))
+        distances = step * np.linspace(1, peers, min(peers, _SAMPLED_PEERS)).round().astype(int)
+        to = at + ((position + distances[:, None]) % size - position) * stride
+        links, latency = network.routes(np.tile(self.nodes, len(to)), self.nodes[to.ravel()])
+        flows = np.bincount(links[links >= 0], minlength=len(network.capacity)) / len(to)
         slowest = float((flows / network.capacity).max(initial=0))
         return float(latency.mean()), slowest * self.context.wire_bytes
 
@@ -61,15 +67,15 @@ class Model:
         delay = link = added = messages = 0.0
         for stride, size in ((1, a), (a, b)):
             if size > 1:
-                latency, slowness = self.level(stride, size, 1)
+                latency, slowness = self.level(stride, size, 1, 1)
                 delay += 2 * (size - 1) * (latency + self.overhead)
                 link += 2 * (size - 1) / size / stride * slowness
                 added += (size - 1) / size / stride
                 messages += 2 * (size - 1)
         load, root_load, children, step, piece = link, 0.0, 0, 1, 1 / (a * b)
         while step < c:
-            latency, slowness = self.level(a * b, c, step)
             here = min(radix, -(-c // step)) - 1
+            latency, slowness = self.level(a * b, c, step, here)
             # The last, partial level of a tree is shallower than the others.
             delay += 2 * latency * min(1, (c - step) / step) + (here + 1) * self.overhead
             link += 2 * here * piece * slowness

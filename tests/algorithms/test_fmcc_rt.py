@@ -118,3 +118,11 @@ def test_at_64_nodes_it_is_twice_as_fast_as_ring_and_hierarchical():
     tuned, *rivals = emu.predict(tables([4] * 64, ["fmcc_rt", "ring", "hierarchical"], 2**18, FAST))
     assert 2 * tuned.time_s < min(rival.time_s for rival in rivals)
     assert tuned.network_bytes == 2 * 63 * 2**20
+
+
+@pytest.mark.parametrize(("nodes", "in_rack"), [(6, 2), (9, 3)])
+def test_the_tuner_sees_that_a_flat_tree_crosses_the_uplinks(nodes, in_rack):
+    cluster = {"nodes": nodes, "ranks_per_node": 2, "nodes_per_rack": in_rack, "uplink_bandwidth": "5 Gbit/s"}
+    allreduce = {"algorithm": ["fmcc_rt", "ring"], "size": "256 KiB"}
+    tuned, ring = emu.predict({"cluster": cluster, "allreduce": allreduce})
+    assert tuned.time_s < 0.85 * ring.time_s
