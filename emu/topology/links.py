@@ -25,6 +25,8 @@ _TWO_WAY = ("a", "b")
 _ENDS = (_TWO_WAY, ("src", "dst"), ("source", "destination"), ("source", "target"), ("from", "to"))
 _RATES = ("bandwidth", "throughput", "capacity")
 _TIMES = ("latency", "rtt", "delay")
+_RATE_HINT = "If one holds the rates, name it as in bandwidth_gbps."
+_TIME_HINT = "If one holds the times, name it as in latency_ms or rtt_ms."
 
 
 class Link(NamedTuple):
@@ -50,6 +52,7 @@ class _Entry(NamedTuple):
     two_way: bool
     rate: Callable[[], float] | None
     latency: Callable[[], float] | None
+    unread: tuple[str, ...] = ()  # the headings of its file that mean nothing here
 
 
 def read_links(settings: ClusterSettings) -> Links:
@@ -85,7 +88,20 @@ def read_links(settings: ClusterSettings) -> Links:
     shared_site = max(settings.nodes_per_site or [1]) > 1
     if "latency" in settings.model_fields_set and not shared_site and all(entry.latency for entry in kept):
         warnings.append("cluster.latency has no effect: every link has its own, and no site has two nodes")
+    if settings.links_latency and not any(entry.latency for entry in kept):
+        warnings.append("cluster.links_latency has no effect: no link has a delay of its own")
+    # The figures may well be there, under a heading such as avg_rtt_ms.
+    for entry in kept[:1]:
+        if entry.unread and not entry.rate:
+            warnings.append(f"{origin}: every link gets cluster.links_bandwidth.{_advice(entry, _RATE_HINT)}")
+        if entry.unread and not entry.latency:
+            warnings.append(f"{origin}: every link gets cluster.latency.{_advice(entry, _TIME_HINT)}")
     return Links(origin, sites, links, warnings)
+
+
+def _advice(entry: _Entry, hint: str) -> str:
+    listed = ", ".join(f'"{heading}"' for heading in entry.unread[:8])
+    return f" These columns are not read: {listed}. {hint}" if listed else ""
 
 
 def _lookalikes(sites: list[str]) -> list[str]:
@@ -102,11 +118,17 @@ def _figures(origin: str, entry: _Entry, settings: ClusterSettings) -> tuple[flo
     lacks = f"{origin}, {entry.where}: the link has no"
     rate = entry.rate() if entry.rate else settings.links_bandwidth
     if rate is None:
-        raise ScenarioError(f'{lacks} bandwidth. Give each link one, or set links_bandwidth = "1 Gbit/s".')
+        raise ScenarioError(
+            f"{lacks} bandwidth.{_advice(entry, _RATE_HINT)} "
+            'Give each link one, or set links_bandwidth = "1 Gbit/s".'
+        )
     if entry.latency:
         return rate, entry.latency()
     if "latency" not in settings.model_fields_set or len(settings.latency) > 1:
-        raise ScenarioError(f'{lacks} latency or rtt. Give each link one, or set latency = "10 ms" for all.')
+        raise ScenarioError(
+            f"{lacks} latency or rtt.{_advice(entry, _TIME_HINT)} "
+            'Give each link one, or set latency = "10 ms" for all.'
+        )
     return rate, settings.latency[0]
 
 
@@ -158,6 +180,8 @@ class _Columns:
                 f"{settings.links_latency}. Leave links_latency out, or call the column delay."
             )
         self.trips = 2 if meaning == "round_trip" else 1
+        read = (*self.ends, self.rate, self.time)
+        self.unread = tuple(spelt for name, spelt in headings.items() if name not in read)
 
     def _only(self, kinds: tuple[str, ...]) -> str | None:
         found = [name for name in self.headings if name.partition("_")[0] in kinds]
@@ -170,7 +194,7 @@ class _Columns:
         """From the heading as it is spelt, since GBps is not Gbps. All in capitals, the case says nothing."""
         heading = self.headings[column]
         unit = re.sub(r"^[\W_]*[^\W_]+[\W_]*|[\W_]+$", "", heading.lower() if heading.isupper() else heading)
-        return re.sub(r"[_ ](per[_ ])?s(ec)?$", "/s", re.sub(r"^in[_ ]", "", unit))
+        return re.sub(r"(\s*/\s*|[_ ](per[_ ])?)s(ec)?$", "/s", re.sub(r"^in[_ ]", "", unit))
 
     def entry(self, where: str, ends: Iterable[str], read: Callable[[str, Any], float]) -> _Entry:
         def one_way(text: str) -> float:
@@ -179,7 +203,7 @@ class _Columns:
         source, target = ends
         rate = partial(read, self.rate, parse_rate) if self.rate else None
         latency = partial(read, self.time, one_way) if self.time else None
-        return _Entry(where, (source, target), self.ends == _TWO_WAY, rate, latency)
+        return _Entry(where, (source, target), self.ends == _TWO_WAY, rate, latency, self.unread)
 
 
 def _file(path: Path, settings: ClusterSettings) -> Iterator[_Entry]:
@@ -211,10 +235,9 @@ def _inline(table: Mapping[str, Any], number: int, settings: ClusterSettings) ->
     where = f"cluster.links, table {number + 1}"
     values = {column_name(key): value for key, value in table.items()}
     columns = _Columns({column_name(key): key for key in table}, where, settings)
-    for key in table:
-        if column_name(key) not in (*columns.ends, columns.rate, columns.time):
-            valid = (*columns.ends, "bandwidth", "latency", "rtt")
-            raise ScenarioError(f'{where}: unknown key "{key}". {nearest(key, valid)}')
+    for key in columns.unread:
+        valid = (*columns.ends, "bandwidth", "latency", "rtt")
+        raise ScenarioError(f'{where}: unknown key "{key}". {nearest(key, valid)}')
     for end in columns.ends:
         if type(values[end]) not in (str, int) or not str(values[end]).strip():
             raise ScenarioError(f"{where}: {end} must be a site's name, not {values[end]!r}")

@@ -27,6 +27,8 @@ class Switched(Topology):
         self.uplinks = np.full(self.racks if self.racks > 1 else 0, settings.uplink_bandwidth, np.float64)
         self.capacity = np.repeat(np.concatenate((self.nic, self.uplinks)), 2)
         self.max_hops = 4 if self.racks > 1 else 2
+        if settings.nodes_per_rack and self.racks == 1:
+            self.warnings.append("cluster.uplink_bandwidth has no effect: all nodes are in one rack")
 
     def routes(self, source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         hops = [2 * source, 2 * target + 1]

@@ -24,6 +24,7 @@ def load(tmp_path):
         ("a,b,throughput_mbps,rtt_ms,notes\nOslo,Rome,2000,10,leased", {}),
         ("Links\n\nA;B;Bandwidth (GB/s);Latency [µs]\r\nOslo;Rome;0,25;5000\r\n;;;\r\n", {}),
         ("A,B,BANDWIDTH_GBPS,LATENCY_MS\nOslo,Rome,2,5", {}),
+        ("a,b,Bandwidth (Gbit / s),latency_ms\nOslo,Rome,2,5", {}),
         ("a,b,bandwidth_GBps,latency_s\nOslo,Rome,0.25,0.005", {}),
         ("src,dst,bandwidth_gbit_s,latency_ms\nOslo,Rome,2,5\nrome,OSLO,2000 Mbps,5", {}),
         ("a,b,bandwidth_gbps,delay_ms\nOslo,Rome,2,10", {"links_latency": "round-trip"}),
@@ -126,3 +127,26 @@ def test_a_stored_scenario_keeps_its_nics_unlimited():
     first = emu.predict({"cluster": {"links": both_ways(cycle(3), gbits=400)}, "allreduce": {"size": "1 GB"}})
     again = emu.predict(json.loads(first.to_json())["scenario"])
     assert again[0].as_dict() == first[0].as_dict()
+
+
+@pytest.mark.parametrize(
+    ("headings", "unread", "key", "value"),
+    [
+        ("bandwidth_gbps,avg_rtt_ms", "avg_rtt_ms", "latency", "1 ms"),
+        ("Link rate (Gbps),rtt_ms", "Link rate", "links_bandwidth", "1 Gbit/s"),
+    ],
+)
+def test_a_column_that_may_hold_the_missing_figures_is_named(load, headings, unread, key, value):
+    text = f"a,b,{headings}\nOslo,Rome,2,10\n"
+    with pytest.raises(emu.ScenarioError, match=f'not read: "{unread}'):
+        load(text)
+    (warning,) = load(text, **{key: value}).warnings
+    assert f"every link gets cluster.{key}" in warning and unread in warning
+
+
+def test_keys_without_effect_are_named(load):
+    graph = load("a,b,bandwidth_gbps\nOslo,Rome,2", latency="10 ms", links_latency="round_trip")
+    assert "links_latency has no effect" in graph.warnings[0]
+    racks = {"nodes_per_rack": 4, "uplink_bandwidth": "1 Mbit/s"}
+    assert "uplink_bandwidth has no effect" in topology(nodes=4, **racks).warnings[0]
+    assert topology(nodes=5, **racks).warnings == []
