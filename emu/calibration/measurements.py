@@ -44,6 +44,7 @@ class Reading:
     probes: list[Probe] = field(default_factory=list)
     devices: dict[str, str] = field(default_factory=dict)  # each GPU model, and a file that names it
     skipped: list[str] = field(default_factory=list)  # other benchmarks than ours
+    notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def add(self, other: Reading) -> None:
@@ -51,6 +52,7 @@ class Reading:
         self.probes += other.probes
         self.devices = other.devices | self.devices
         self.skipped += other.skipped
+        self.notes += other.notes
         self.warnings += other.warnings
 
 

@@ -14,6 +14,7 @@ from emu.numerics.formats import TENSOR_FORMATS, format_name
 
 _START = re.compile(r"#\s*(?:Collective test starting:\s*(\w+)|nThread\b)")
 _EMULATED = re.compile(r"#\s*smp-emu emulated cluster: algorithm\s+([\w.:/-]*\w)")
+_WIRE = re.compile(r"#\s*Messages travel as (.+)\.$")
 _RANK = re.compile(
     r"#\s*Rank\s+(\d{1,7})\s+(?:Group\s+(\d{1,7})\s+)?Pid\s+\d+\s+on\s+(\S+)\s+device\s+\d+\s*(?:\[.*?\])?(.*)"
 )
@@ -47,6 +48,7 @@ class _Test:
     name: str | None = None
     algorithm: str | None = None
     emulated: bool = False
+    wire: str | None = None  # where `emu bench` was given one
     hosts: dict[int, str] = field(default_factory=dict)  # by rank
     devices: set[str] = field(default_factory=set)
     split: bool = False
@@ -74,6 +76,15 @@ def read(source: str, lines: list[str]) -> Reading:
         _refuse_failures(source, test)
         reading.rows += _measurements(source, test)
         reading.devices |= dict.fromkeys(sorted(test.devices), source)
+        if test.emulated:
+            reading.notes.append(
+                f"{source} does not show parameters of {test.algorithm}: the fit takes the defaults."
+            )
+        if test.wire:
+            reading.warnings.append(
+                f"{source} ran with messages as {test.wire}, and the fit sends the tensor's own type. "
+                "If that is wider, the fitted bandwidth is too high: measure without allreduce.wire."
+            )
         if test.out_of_bounds is None:
             whole = f"only its {len(test.rows)} whole rows are used" if test.rows else "it has no whole row"
             reading.warnings.append(f"{source} is cut off before the end of its table: {whole}.")
@@ -104,6 +115,8 @@ def _tests(lines: list[str]) -> Iterator[_Test]:
             test.split |= int(rank[2] or 0) > 0
             if "NCCL" not in rank[4] and rank[4].strip() and number < len(lines):
                 test.devices.add(rank[4].strip())
+        elif wire := _WIRE.match(line):
+            test.wire = wire[1]
         elif heading:
             test.has_root = "root" in line
         elif footer := _FOOTER.match(line):

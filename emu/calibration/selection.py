@@ -57,6 +57,7 @@ class Selection:
 
 def select(reading: Reading, options: Options) -> Selection:
     notes = [f"Left out: {', '.join(dict.fromkeys(reading.skipped))}."] if reading.skipped else []
+    notes += dict.fromkeys(reading.notes)
     _refuse_other_machines(reading)
     rows = _with_layouts(reading.rows, options, notes)
     library = next((row.library for row in rows if row.library), None)
@@ -101,7 +102,7 @@ def _with_layouts(rows: list[Measurement], options: Options, notes: list[str]) -
             count, each = count or row.ranks // (each or 1), each or row.ranks // (count or 1)
             if count * each != row.ranks:
                 raise ScenarioError(
-                    f"{row.source}: its bandwidth columns are those of {row.ranks} ranks, "
+                    f"{row.source}: its columns are those of {row.ranks} ranks, "
                     "which --nodes and --ranks-per-node do not make."
                 )
         if not count:
@@ -161,12 +162,17 @@ def _of_one_algorithm(
     rows: list[Measurement], options: Options, notes: list[str]
 ) -> tuple[list[Measurement], str | None]:
     """The rows, and our name for their algorithm if they give one."""
+    assumed = options.assume_algorithm and _known(options.assume_algorithm)
+    silent = ", ".join(dict.fromkeys(row.source for row in rows if row.algorithm is None))
+    like = next((row for row in rows if _ours(row.algorithm or "auto") == assumed), None)
+    if silent and like and _ours(options.algorithm or "") != "auto":
+        notes.append(f"Assumed {assumed} for {silent}, as --assume-algorithm says.")
+        rows = [replace(row, algorithm=row.algorithm or like.algorithm) for row in rows]
     groups: dict[str, list[Measurement]] = defaultdict(list)
     for row in rows:
         groups[_ours(row.algorithm or "auto")].append(row)
     spelt = {name: group[0].algorithm or "auto" for name, group in groups.items()}
     modelled = [name for name in groups if name in SUMMARIES and name != "auto"]
-    assumed = options.assume_algorithm and _known(options.assume_algorithm)
     if options.algorithm:
         name = _ours(options.algorithm)
         if name not in groups and all(row.algorithm is None for row in rows):
@@ -178,7 +184,7 @@ def _of_one_algorithm(
             raise ScenarioError(
                 f'--algorithm: no row has "{options.algorithm}". {nearest(options.algorithm, spelt.values())}'
             )
-    elif assumed and "auto" in groups:
+    elif assumed and "auto" in groups and not (silent and assumed in groups):
         name = "auto"
     elif assumed and assumed in groups:
         name = assumed
@@ -187,6 +193,11 @@ def _of_one_algorithm(
     if len(groups) > 1 and not options.algorithm:
         others = ", ".join(spelt[other] for other in groups if other != name)
         notes.append(f"Used the rows of {spelt[name]}. Pick others with --algorithm: {others}.")
+    if name in modelled and silent and not assumed:
+        notes.append(
+            f"Left out {silent}, where no algorithm is named. "
+            f"If {spelt[name]} ran there too, add --assume-algorithm {spelt[name]}."
+        )
     if name in modelled and assumed not in (None, name):
         raise ScenarioError(
             f"--assume-algorithm supplies what a log lacks, but these rows ran {spelt[name]}. Leave it out."

@@ -140,3 +140,13 @@ def test_the_table_of_emu_bench_reads_back(logs, tmp_path, gbit, each, latency):
         "ring",
         False,
     )
+
+
+def test_a_log_that_names_no_algorithm_joins_those_that_name_the_assumed_one(logs):
+    named, silent = (logs.nccl(logs.times({"nodes": n}, [256, 2**14, 2**22]), n, 1) for n in (2, 4))
+    forced = "node0:1:1 [0] NCCL INFO NCCL_ALGO set by environment to Ring\n"
+    files = [logs.write(forced + named, "two.log"), logs.write(silent, "four.log")]
+    assert emu.calibrate(files, assume_algorithm="ring").scenario["calibration"]["nodes"] == [2, 4]
+    record = emu.calibrate(files, algorithm="ring").scenario["calibration"]
+    assert record["nodes"] == [2]
+    assert any(f"Left out {files[1]}" in note for note in record["notes"])

@@ -158,3 +158,39 @@ def test_a_mangled_log_gives_sane_rows_or_a_clear_error(logs, kind, edits):
         reading = read_file(logs.write(text))
         assert all(row.size > 0 and is_plausible(row.size, row.seconds) for row in reading.rows)
         assert all(0 < (probe.seconds or probe.rate or 1) < 1e30 for probe in reading.probes)
+
+
+def test_csv_columns_that_tell_rows_apart_are_read_and_the_rest_named(logs):
+    text = (
+        "nodes,ranks,collective,op,bytes,Time (μs),gpu\n4,32,AllReduce,max,64,10,x\n4,32,allgather,,64,5,x\n"
+    )
+    reading = read_file(logs.write(text, "runs.csv"))
+    assert [(row.ranks_per_node, row.op) for row in reading.rows] == [(8, "max")]
+    assert reading.skipped == ["allgather"]
+    assert reading.notes[0].endswith(': "gpu".')
+    for ranks in (2, 30):
+        with pytest.raises(ScenarioError, match="ranks of all nodes"):
+            read_file(logs.write(f"nodes,ranks,bytes,time_us\n4,{ranks},64,10\n", "runs.csv"))
+
+
+def test_an_all_reduces_latency_is_not_taken_for_the_links(logs):
+    with pytest.raises(ScenarioError, match="look like all-reduces"):
+        read_file(logs.write("nodes,bytes,latency_us\n16,64,10\n16,4096,20\n", "runs.csv"))
+    assert len(read_file(logs.write("nodes,bytes,latency_us\n2,64,1\n2,4096,2\n", "runs.csv")).probes) == 2
+
+
+@pytest.mark.parametrize(
+    ("heading", "doubted"), [("bandwidth_MBps", False), ("Bandwidth (MB/s)", False), ("bandwidth_mbps", True)]
+)
+def test_a_rate_that_could_be_bits_gets_a_warning(logs, heading, doubted):
+    reading = read_file(logs.write(f"bytes,latency_us,{heading}\n4096,2,100\n", "link.csv"))
+    assert reading.probes[0].rate == 100e6
+    assert any("taken as megabytes" in warning for warning in reading.warnings) == doubted
+
+
+def test_a_bench_log_says_what_the_fit_does_not_repeat(logs):
+    text = "# smp-emu emulated cluster: algorithm dpml on 2 nodes\n" + logs.nccl(TIMES)
+    reading = read_file(logs.write(text))
+    assert "parameters of dpml" in reading.notes[0] and not reading.warnings
+    narrow = text.replace("#       size", "# Messages travel as bf16.\n#       size")
+    assert "messages as bf16" in read_file(logs.write(narrow)).warnings[0]
