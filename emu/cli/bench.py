@@ -25,6 +25,7 @@ from emu.sweeps.bench import Bench
 from emu.units import parse_size
 
 _OPS = ("sum", "prod", "max", "min", "avg")
+_DECIDED_BY_FLAGS = {"size": "use -b and -e", "count": "use -b and -e", "iterations": "use -n"}
 _ONE_EACH = "Each rank here is one process: use --nodes and --ranks-per-node."
 _GPU_FLAGS = {
     ("-g", "--ngpus"): _ONE_EACH,
@@ -122,6 +123,11 @@ def bench_command(
         "run.clock": clock,
     }
     overrides = dict(map(document.parse_setting, settings or ()))
+    notes = [
+        f"--set {key} changes nothing: {flags} instead."
+        for key in overrides
+        if (flags := _DECIDED_BY_FLAGS.get(plain(key).rpartition(".")[2]))
+    ]
     overrides |= {key: value for key, value in given.items() if value is not None}
     types, ops = _types(datatype), _ops(op)
     # One table covers these keys, so the scenario must not sweep them as well.
@@ -132,7 +138,7 @@ def bench_command(
     outputs.check(*filter(None, [scenario]))
 
     flags = f"{span} warmup iters: 0 iters: {iters} agg iters: 1 validation: {check}"
-    notes = [f"-w {warmup_iters} changes nothing: an emulated cluster has no cold start."] * bool(
+    notes += [f"-w {warmup_iters} changes nothing: an emulated cluster has no cold start."] * bool(
         warmup_iters
     )
     bench = Bench(sizes, types, ops, check, flags, notes, outputs.need_timelines)

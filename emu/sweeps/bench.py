@@ -139,7 +139,7 @@ class Bench:
 
 
 def _changed(point: Point, settings: dict[str, Any], swept: dict[str, Any]) -> Point:
-    tables = {name: table for name, table in point.variant.tables.items() if name != "expect"}
+    tables = {name: table for name, table in point.variant.tables.items() if name not in ("expect", "train")}
     for key, value in (settings | swept).items():
         assign(tables, key, value)
     return Point.of(Variant(tables, point.variant.swept | swept, point.variant.label))

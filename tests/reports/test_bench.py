@@ -105,3 +105,10 @@ def test_each_point_of_a_scenario_gets_a_table_of_all_types_and_operations(cli):
 def test_bad_flags_are_refused_before_any_output(words, message, cli):
     done = cli("bench", *words.split())
     assert (done.status, done.out) == (2, "") and message in done.err
+
+
+def test_a_training_scenario_gives_its_cluster_and_overruled_settings_are_named(cli):
+    Path("train.toml").write_text("[cluster]\nnodes = 3\n[train]\nepochs = 1\n", encoding="utf-8")
+    done = cli("bench", "train.toml", "-b", "1M", "-e", "1M", "-c", "0", "--set", "size=4K")
+    assert done.status == 0 and [row[0] for row in rows(done)] == ["1048576"]
+    assert "# --set size changes nothing: use -b and -e instead." in done.out
