@@ -272,3 +272,17 @@ def test_torch_is_found_in_a_module_that_the_script_imports_and_a_mismatch_shows
         job.exception
     )
     assert all("DistBackendError: ranks disagree" in rank.stderr for rank in job.ranks)
+
+
+def test_torchs_own_teardown_is_not_the_scripts_compute(tmp_path):
+    script = """
+import weakref, torch, torch.distributed as dist
+weakref.finalize(torch, lambda: print("torch's operators stay:", "later::f" in torch.library._defs))
+later = torch.library.Library("later", "DEF")
+later.define("f() -> ()")
+weakref.finalize(torch, print, "the script's finalizers run")
+dist.init_process_group("gloo")
+"""
+    with emu.Cluster(1, clock="virtual") as cluster:
+        job = cluster.exec(write(tmp_path, script, "script.py"))
+    assert job.ranks[0].stdout.splitlines() == ["the script's finalizers run", "torch's operators stay: True"]

@@ -6,6 +6,7 @@ torch looks both up at each call, so it does not matter how or when a script imp
 from __future__ import annotations
 
 import sys
+import weakref
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -55,10 +56,18 @@ def _new_emulated_group(size: int, rank: int, ranks: list[int], backend: str, *r
     return group, store
 
 
+def _skip_teardown() -> None:
+    """At exit torch unregisters its operators. In a fork that takes up to 0.1 s, none of it the script's."""
+    for finalizer, info in list(vars(weakref.finalize)["_registry"].items()):
+        if getattr(info.func, "__module__", None) == "torch.library":
+            finalizer.atexit = False
+
+
 def _create(options: Any, _: Any) -> Group:
     assert hook.current
     if hook.current.measured:  # before time starts, or seconds of importing would count as compute
         import_module("torch._dynamo")
+        _skip_teardown()
     with work.as_torch_errors():
         world = hook.current.world()
     members = tuple(options.global_ranks_in_group)
