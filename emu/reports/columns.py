@@ -224,8 +224,17 @@ def sentence(run: Run) -> str:
         timers = run.get("clock") == "wall"  # the path was not measured
         return printable(text.replace("the critical path", "the timer's path") if timers else text)
     parts = split(run)
+    ranks = run.get("per_rank") or ()
+    if unused := sum(rank.get("samples") == 0 for rank in ranks) * ("idle_s" in parts):
+        # A placement may leave ranks out. They are idle throughout, and hold nobody up.
+        parts["idle_s"] = max(parts["idle_s"] - sum(parts.values()) * unused / len(ranks), 0.0)
     if not (total := sum(parts.values())) or run["error"]:
         return ""
     ordered = sorted(parts, key=lambda part: -parts[part])
     shares = [f"{percent(parts[part] / total)} {SPLIT[part]}" for part in ordered if parts[part]]
-    return f"Limited by {SPLIT[ordered[0]]}: the mean rank's time is {', '.join(shares)}."
+    whose = (
+        f"{len(ranks) - unused} of the {len(ranks)} ranks got layers, and their"
+        if unused
+        else "the mean rank's"
+    )
+    return f"Limited by {SPLIT[ordered[0]]}: {whose} time is {', '.join(shares)}."

@@ -142,6 +142,7 @@ class _Run(_Table):
     plan: _Plan | None = None
     # A job, or a training.
     calls: Whole | None = None
+    per_rank: list[dict[str, Any]] | None = None
     compute_s: Signed | None = None
     communication_s: Signed | None = None
     waiting_s: Signed | None = None

@@ -68,6 +68,8 @@ def _load(source: str, label_column: str | None, test_share: float, version: obj
         parts = _npz(Path(source))
     else:
         parts = [read_samples(Path(source), label_column, warnings)]
+    if label_column and (source == "digits" or source.lower().endswith(".npz")):
+        warnings.append("train.label_column changes nothing: only a CSV file has columns")
     parts = [_checked(source, *part) for part in parts]
     if len({part[0].shape[1] for part in parts}) > 1:
         raise ScenarioError(f"{source}: the training and the test samples have different numbers of features")
@@ -119,7 +121,7 @@ def _npz(path: Path) -> list[Pair]:
                 )
         with np.load(path, allow_pickle=False) as file:
             names = {name.lower(): name for name in file.files}
-            split = any("train" in name for name in names)
+            split = any("train" in name or "test" in name.split("_") for name in names)
             return [
                 (file[_find(path, names, _FEATURES, part)], file[_find(path, names, _LABELS, part)])
                 for part in (("train", "test") if split else ("",))
@@ -139,7 +141,7 @@ def _npz(path: Path) -> list[Pair]:
 
 def _find(path: Path, names: dict[str, str], stems: tuple[str, ...], part: str) -> str:
     wanted = [name.strip("_") for stem in stems for name in (f"{stem}_{part}", f"{part}_{stem}")]
-    for name in wanted:
+    for name in [*wanted, *stems] if part == "train" else wanted:  # x and y may stand beside x_test
         if name in names:
             return names[name]
     raise ScenarioError(

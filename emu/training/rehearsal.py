@@ -17,6 +17,7 @@ from emu.runtime.jobs.calls import Calls, Post
 from emu.runtime.jobs.ledger import Hooks, Ledger
 from emu.scenario.allreduce import AllreduceSettings
 from emu.timing.conditions import Conditions
+from emu.timing.timeline import corruptible
 from emu.training.recipe import Recipe
 from emu.training.script import COLLECT, RECEIVE, REDUCE, SEND, Action, Loader, Role
 from emu.units import show_time
@@ -134,6 +135,14 @@ class _Player:
             call.seat = SimpleNamespace(loaded=SimpleNamespace(plan=plan))  # type: ignore[assignment]
             call.jitter = self._conditions.jitter(len(plan.costs.payload), call.number)
             self.network_bytes += int(plan.costs.payload.sum())
+        for planted in self._conditions.faults if call.seat and post.signature["name"] != RECEIVE else ():
+            due = planted.fault.kind == "corrupt" and planted.fired is None and planted.start <= time
+            if (
+                due
+                and post.rank in planted.ranks
+                and len(corruptible(call.seat.loaded.plan.costs, planted.ranks))
+            ):
+                planted.fired = time  # there is no bit to flip, but a real run would flip one now
 
     def _plan(self, post: Post, time: float) -> Plan:
         conditions, topology = self._conditions, self._conditions.topology

@@ -71,6 +71,10 @@ def train(setup: Setup, session: Session, keep: bool) -> Training:
     row.warnings += job.warnings
     if job.error:
         return row
+    if any(fault["kind"] == "corrupt" and fault["fired_at_s"] is not None for fault in row.faults):
+        row.warnings.append(
+            "a message was corrupted, and training went on with it: nothing verifies its calls"
+        )
     row.time_s, row.predicted_s, row.network_bytes = job.time_s, job.predicted_s, job.network_bytes
     outcomes: list[rank.Outcome] = [report.value for report in job.ranks]
     _split(

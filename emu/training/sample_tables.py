@@ -36,7 +36,14 @@ def read_samples(path: Path, label_column: str | None, warnings: list[str]) -> t
             f'features and a column "{label_column or "label"}" for the labels '
             "(train.label_column can name another)",
         )
-        label = next(name for name in names if name in table.headings)
+        label, *rivals = (name for name in names if name in table.headings)
+        # Beside a column x, y is more often a coordinate than a class.
+        coordinate = label == "y" and "x" in table.headings and list(table.headings)[-1] != "y"
+        if not label_column and (coordinate or set(rivals) - {"y"}):
+            warnings.append(
+                f'{path.name}: "{label}" is taken for the labels, and all other columns for features. '
+                "train.label_column can name another."
+            )
     columns = [name for name in table.headings if name != label]
     features = []
     for row in table.rows:

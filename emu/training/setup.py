@@ -22,6 +22,12 @@ from emu.units import show_size
 
 MAX_PARAMETERS = 20_000_000
 _HOST_BYTES_A_PARAMETER = 48  # the state, the buckets, and numpy's temporaries
+_NEEDS = {  # a key, and the values of another without which it has no bearing
+    **dict.fromkeys(("schedule", "batches", "bucket_size"), ("parallelism", ("data",))),
+    **dict.fromkeys(("placement", "micro_batches"), ("parallelism", ("model",))),
+    "update": ("precision", ("bfloat16", "trainbf")),
+    "bfloat16_speedup": ("precision", ("mixed", "bfloat16", "trainbf")),
+}
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,7 @@ class Setup:
 def set_up(point: Point, topology: Topology, *, training: bool) -> Setup:
     settings: TrainSettings = point.others.get("train") or TrainSettings.read({}, "train")
     recipe, lesson, warnings = _recipe(settings, point.run.seed), None, list(topology.warnings)
+    warnings += _without_bearing(point, settings)
     if settings.model == "mlp":
         lesson = _lesson(settings, recipe, training)
         model = models.mlp(lesson.network.widths, lesson.network.treatments)
@@ -74,6 +81,29 @@ def set_up(point: Point, topology: Topology, *, training: bool) -> Setup:
     if training and lesson:
         _check_host(workload, roles, lesson)
     return Setup(point, workload, roles, lesson, warnings)
+
+
+def _without_bearing(point: Point, settings: TrainSettings) -> list[str]:
+    """Settings that the user may be counting on, and that this run does not use."""
+    given, swept, found = settings.model_fields_set, point.variant.swept, []
+    for key, (switch, values) in _NEEDS.items():
+        # A stored scenario has every default written out, the switch among them.
+        meant = getattr(settings, key) != TrainSettings.model_fields[key].default or switch not in given
+        if (
+            key in given
+            and meant
+            and getattr(settings, switch) not in values
+            and f"train.{switch}" not in swept
+        ):
+            needed = " or ".join(f'"{value}"' for value in values)
+            found.append(f"train.{key} changes nothing here: it needs {switch} = {needed}")
+    if point.allreduce.dtype != "float32" and settings.precision == "float32":
+        found.append("allreduce.dtype changes nothing here: use train.precision, or allreduce.wire")
+    if len(set(point.cluster.cpu_speed)) > 1 and len(set(point.cluster.flops)) == 1:
+        found.append("cluster.cpu_speed changes nothing here: in training, a node's speed is cluster.flops")
+    if settings.parallelism == "model" and any(f.kind == "delay" or f.at_call for f in point.faults):
+        found.append("model parallelism makes no collectives, which a delay fault and at_call wait for")
+    return found
 
 
 def _recipe(settings: TrainSettings, seed: int) -> Recipe:

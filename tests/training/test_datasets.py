@@ -124,3 +124,19 @@ def test_digits_name_their_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.datasets", None)
     with pytest.raises(ScenarioError, match="pip install scikit-learn"):
         datasets.load("digits", None, 0.123)
+
+
+def test_a_test_set_beside_plain_x_and_y_is_used(tmp_path):
+    np.savez(tmp_path / "own.npz", x=X, y=Y, x_test=X[:4], y_test=Y[:4])
+    dataset = load(tmp_path / "own.npz", label_column="kind")
+    assert (len(dataset.train.labels), len(dataset.test.labels)) == (10, 4)
+    assert "label_column changes nothing" in dataset.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("header", "taken"),
+    [("x,y,kind", "y"), ("a,label,target", "label"), ("x,y,label", None), ("x,b,y", None)],
+)
+def test_a_doubtful_label_column_is_named(tmp_path, header, taken):
+    warnings = load(tmp_path / "own.csv", header + "\n" + "1,0,0\n2,1,1\n" * 2).warnings
+    assert [f'"{taken}" is taken for the labels' in text for text in warnings] == [True] * bool(taken)

@@ -6,6 +6,7 @@ from statistics import fmean
 import pytest
 
 import emu
+from emu.reports.columns import sentence
 from emu.scenario.model import Scenario
 from emu.timing.conditions import Conditions
 from emu.topology.build import build
@@ -157,3 +158,29 @@ def test_a_table_cannot_be_trained():
 def test_bad_tables_are_refused(tmp_path, text, cause):
     with pytest.raises(emu.ScenarioError, match=cause):
         predict({"nodes": 2}, model=str(write(tmp_path, text, "layers.csv")))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "said"),
+    [
+        ({"train.placement": "greedy"}, 'placement changes nothing here: it needs parallelism = "model"'),
+        ({"train.parallelism": "model", "train.batches": "adaptive"}, "train.batches changes nothing"),
+        ({"train.update": "kahan"}, 'it needs precision = "bfloat16" or "trainbf"'),
+        ({"allreduce.dtype": "bf16"}, "use train.precision"),
+        ({"cluster.cpu_speed": [1, 2]}, "cluster.flops"),
+        ({"train.parallelism": ["data", "model"], "train.placement": "even"}, None),
+        ({"train.parallelism": "model"}, None),
+    ],
+)
+def test_a_setting_without_bearing_is_named(overrides, said):
+    runs = emu.predict({"cluster": {"nodes": 2}, "train": {"model": "resnet50"}}, overrides, workers=1)
+    again = emu.predict(runs.as_dict()["scenario"], workers=1)
+    assert [said in text for run in runs for text in run.warnings] == [True] * bool(said)
+    assert said or not any(run.warnings for run in again)
+
+
+def test_ranks_without_layers_are_not_what_limits_a_run():
+    (run,) = predict({"nodes": 4, "bandwidth": "1 Mbit/s"}, model="resnet50", parallelism="model").as_dict()[
+        "runs"
+    ]
+    assert sentence(run).startswith("Limited by compute: 1 of the 4 ranks got layers")

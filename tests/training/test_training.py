@@ -186,3 +186,11 @@ def test_the_command_reads_a_file_and_resumes(tmp_path):
     assert runs_of(again) == runs_of(first)  # host_s too, so it did not run again
     refused = command(*words, "--set", "train.batch_size=1")
     assert refused.returncode == 2 and "too small for 2 ranks" in refused.stderr
+
+
+def test_a_corrupt_message_is_said_and_predicted():
+    scenario = BASE | {"faults": [{"kind": "corrupt", "rank": 1, "at_call": 3}]}
+    (trained,), (predicted,) = emu.train(scenario), emu.predict(scenario)
+    assert any("corrupted" in text for text in trained.warnings)
+    assert predicted.status == "ok"
+    assert predicted.faults[0]["fired_at_s"] == pytest.approx(trained.faults[0]["fired_at_s"])
