@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint clean
+.DELETE_ON_ERROR:
 
 demo: $(VENV)/installed
 	$(BIN)/emu run scenarios/quickstart.toml

@@ -6,8 +6,6 @@ from collections import deque
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from emu.runtime import steps
 from emu.runtime.actions import Actions
 from emu.runtime.pacing import UNPACED, Pace, Stamp
@@ -19,7 +17,6 @@ if TYPE_CHECKING:
 
 # A lane yields a deadline to sleep until, or a key under which something will be delivered to it.
 Lane = Generator[float | tuple[int, int], Any, Any]
-Arrival = tuple[np.ndarray | None, int, Stamp]  # payload, flags, stamp
 
 
 class Core:

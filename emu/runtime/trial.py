@@ -69,18 +69,11 @@ class Trial:
         ]
 
     def _fill(self) -> None:
-        request, precision = self._request, self._request.precision
+        data, precision, seed = self._request.data, self._request.precision, self._run.seed
         for rank, tensor in enumerate(self.tensors()):
             recipe = None
             if self._tensors is None:
-                recipe = [
-                    request.data,
-                    precision.dtype,
-                    self._run.seed,
-                    rank,
-                    len(self._ranks),
-                    precision.op,
-                ]
+                recipe = [data, precision.dtype, seed, rank, len(self._ranks), precision.op]
             else:
                 tensor.reshape(self._tensors[rank].shape)[...] = self._tensors[rank]
             self._crew.send(rank, "generate", self.seat.order(rank, -1), recipe)

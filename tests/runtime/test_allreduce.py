@@ -9,7 +9,7 @@ import pytest
 
 import emu
 from emu.runtime import iterations
-from tests.support import rank_processes
+from tests.support import SCENARIOS, rank_processes
 
 CLASSICS = ["ring", "recursive_doubling", "rabenseifner", "hierarchical"]
 
@@ -93,6 +93,16 @@ def test_error_feedback_outlasts_changing_links():
         with emu.Cluster(np.int64(2), clock="virtual", dtype=np.float32, **links) as cluster:
             totals.append(sum(cluster.allreduce(inputs, wire=wire).outputs[0] for _ in range(5)))
     np.testing.assert_array_equal(*totals)
+
+
+def test_a_cluster_from_a_scenario_has_its_defaults_and_closes():
+    settings = {"cluster.nodes": 2, "run.clock": "virtual", "allreduce.wire": "bf16"}
+    with emu.Cluster.from_scenario(SCENARIOS / "starter.toml", settings) as cluster:
+        assert cluster.allreduce(count=10).network_bytes == 2 * 10 * 2
+    with pytest.raises(emu.EmuError, match="closed"):
+        cluster.allreduce()
+    with pytest.raises(emu.ScenarioError, match="sweeps 5"):
+        emu.Cluster.from_scenario(SCENARIOS / "quickstart.toml")
 
 
 def count_at_the_sockets(comm):

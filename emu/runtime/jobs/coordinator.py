@@ -29,13 +29,8 @@ class Coordinator:
     def __init__(
         self, crew: Crew, dispatch: Dispatch, conditions: Conditions, run: RunSettings, job: Job, keep: bool
     ) -> None:
-        self._crew, self._dispatch, self._conditions, self._run, self._job = (
-            crew,
-            dispatch,
-            conditions,
-            run,
-            job,
-        )
+        self._crew, self._dispatch, self._job = crew, dispatch, job
+        self._conditions, self._run = conditions, run
         self._wall = run.clock == "wall"
         self.gated = not self._wall and not conditions.steady
         self._calls = Calls(crew.layout.ranks, conditions.calls[0])
