@@ -49,6 +49,6 @@ def read_file(path: Path) -> Reading:
 
 
 def _bare(line: str) -> str:
-    line = _COLOUR.sub("", line[:_LONGEST_LINE]).replace("\xa0", " ").lstrip("\ufeff")
+    line = _COLOUR.sub("", line[:_LONGEST_LINE]).replace("\xa0", " ").lstrip("\ufeff \t")
     tags = _TAGS.match(line)
     return line[tags.end() if tags else 0 :].strip()

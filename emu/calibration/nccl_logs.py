@@ -93,6 +93,7 @@ def read(source: str, lines: list[str]) -> Reading:
                 f"{source}: rows that are not whole are left out ({len(test.broken)}, "
                 f"from line {test.broken[0]})."
             )
+    reading.warnings = list(dict.fromkeys(reading.warnings))
     return reading
 
 
@@ -127,6 +128,12 @@ def _tests(lines: list[str]) -> Iterator[_Test]:
             if forced and forced[1].isalpha():  # a list of algorithms still leaves the choice to NCCL
                 test.algorithm = forced[1].lower()
             begun = _take_row(test, number, line, begun)
+            # Where the comments were stripped, only the sizes show that another collective begins.
+            bare = not (test.name or test.hosts) and test.has_root is None
+            if bare and len(test.rows) > 1 and test.rows[-1].size < test.rows[-2].size:
+                following = _Test(algorithm=test.algorithm, rows=[test.rows.pop()])
+                yield test
+                test = following
     if test.rows or test.hosts or test.name:
         yield test
 

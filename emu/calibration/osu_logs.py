@@ -25,7 +25,7 @@ def read(source: str, lines: list[str]) -> Reading:
     above: list[str] = []  # the last whole row
     for number, line in enumerate(lines, 1):
         if title := _TITLE.match(line):
-            test, dtype, buffer, above = title[1].lower(), "MPI_FLOAT", "host", []
+            test, dtype, buffer, above = " ".join(title[1].lower().split()), "MPI_FLOAT", "host", []
             if test not in _OURS:
                 reading.skipped.append(f"OSU's {title[1]} test")
         elif datatype := _DATATYPE.match(line):

@@ -194,3 +194,15 @@ def test_a_bench_log_says_what_the_fit_does_not_repeat(logs):
     assert "parameters of dpml" in reading.notes[0] and not reading.warnings
     narrow = text.replace("#       size", "# Messages travel as bf16.\n#       size")
     assert "messages as bf16" in read_file(logs.write(narrow)).warnings[0]
+
+
+def test_collectives_stay_apart_when_the_comments_were_stripped(logs):
+    text = logs.nccl({64: 1.0, 2**26: 900.0}, name="all_gather_perf") + logs.nccl(TIMES)
+    reading = read_file(logs.write("".join(line for line in text.splitlines(True) if line[0] != "#")))
+    assert (found(reading), len(reading.rows), len(reading.skipped)) == (TIMES, 4, 1)
+
+
+def test_logs_pasted_with_an_indent_or_with_tabs(logs):
+    indented = "".join(f"    [1,0]<stdout>:{line}" for line in logs.nccl(TIMES).splitlines(True))
+    assert found(read_file(logs.write(indented))) == TIMES
+    assert found(read_file(logs.write(logs.osu("Allreduce Latency", TIMES).replace(" ", "\t")))) == TIMES
