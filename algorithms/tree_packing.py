@@ -13,7 +13,7 @@ from math import inf
 from emu.algorithms.context import Choice, Context
 from emu.algorithms.parameters import whole
 from emu.algorithms.trees.candidates import Grower
-from emu.algorithms.trees.choice import MAX_CHUNKS, MAX_TREES, pipelined, quantity
+from emu.algorithms.trees.choice import MAX_CHUNKS, MAX_TREES, pipelined, quantity, timeable_rounds
 from emu.algorithms.trees.latency import quickest
 from emu.algorithms.trees.overlay import Overlay
 from emu.algorithms.trees.packing import optimum
@@ -22,6 +22,9 @@ from emu.units import parse_time
 
 _EDGES = 8000  # in all trees together, unless the user says how many trees: each edge costs the host time
 _FEW = 16  # up to here, choosing trees is worth a mixed-integer program
+# Many trees through the same NICs take minutes to time, and get too few chunks to fill their pipelines.
+# A handful of trees then stands in, if it keeps this part of their rate.
+_CROWDED_ROUNDS, _HANDFUL, _ENOUGH = 0.5, 4, 0.6
 
 
 def choose(
@@ -41,6 +44,11 @@ def choose(
     fastest, ceiling, deadline.missed = _pack(overlay, most, context.seed, seconds)
     size = max(context.count * context.wire_bytes, 1)
     packing, spans = quickest(overlay, fastest, size, most, context.seed, deadline)
+    if trees is None and timeable_rounds(context, overlay, packing.trees) < _CROWDED_ROUNDS:
+        handful = _pack(overlay, _HANDFUL, context.seed, seconds)[0]
+        fitted = quickest(overlay, handful, size, _HANDFUL, context.seed, deadline)
+        if fitted[0].rate >= _ENOUGH * packing.rate:
+            most, fastest, (packing, spans) = _HANDFUL, handful, fitted
 
     choice = pipelined(context, overlay, packing, chunks, spans)
     choice.plan = {
@@ -52,7 +60,7 @@ def choose(
     choice.warnings += deadline.warnings("tree_packing")
     if trees is None and not deadline.missed and fastest.rate < 0.97 * ceiling:
         choice.warnings.append(
-            f"tree_packing stopped at {len(fastest.trees)} trees, which carry at least "
+            f"tree_packing stopped at {most} trees or fewer, which carry at least "
             f"{fastest.rate / ceiling:.0%} of the optimal rate. For more, set trees above {most}."
         )
     return choice

@@ -94,8 +94,18 @@ def _rounds(context: Context, overlay: Overlay, trees: list[Tree], seconds: floa
     overhead = max(network.message_overhead.max(), network.sync_overhead.max())
     best = sqrt((steps - 1) * seconds / (overhead * count))
     fill = (steps - 1) * seconds / (seconds + latency)
-    messages = 2 * (count * (layout.nodes - 1) + layout.ranks - layout.nodes)  # in one round
+    messages = _messages(context, trees)
     large = min(_MANY_MESSAGES / messages, context.count * context.wire_bytes / count / _LARGE_MESSAGE)
     affordable = max(_FEW_MESSAGES / messages, min(large, _ROUNDS_PER_STEP * fill))
-    timeable = max(_SHARINGS / (messages * max(overlay.sharers(trees), 1)), 4)
-    return ceil(min(best, fill / _FILL, affordable, timeable))
+    return ceil(min(best, fill / _FILL, affordable, max(timeable_rounds(context, overlay, trees), 4)))
+
+
+def timeable_rounds(context: Context, overlay: Overlay, trees: list[Tree]) -> float:
+    """How many rounds of these trees the timer gets through in a few seconds."""
+    return _SHARINGS / (_messages(context, trees) * max(overlay.sharers(trees), 1))
+
+
+def _messages(context: Context, trees: list[Tree]) -> int:
+    """In one round."""
+    layout = context.layout
+    return 2 * (len(trees) * (layout.nodes - 1) + layout.ranks - layout.nodes)

@@ -206,3 +206,15 @@ def test_the_ordered_ring_finds_a_hidden_cycle():
     links = both_ways((a, b, 1 if {a, b} in fast else 0.1) for a, b in combinations(range(14), 2))
     ring = predict({"links": links}, {"name": "ring", "order": "graph"}).plan["ring"]
     assert {frozenset((int(ring[a]), int(ring[b]))) for a, b in cycle(14)} == fast
+
+
+def test_a_handful_of_trees_stands_in_only_where_it_keeps_the_rate(monkeypatch):
+    monkeypatch.setattr("emu.algorithms.trees.choice._SHARINGS", 1)  # so that any packing is too crowded
+
+    def trees(cluster, **given):
+        allreduce = {"algorithm": {"name": "tree_packing", **given}, "size": "64 MiB"}
+        return len(emu.predict({"cluster": cluster, "allreduce": allreduce})[0].plan["trees"])
+
+    assert trees({"nodes": 8}) <= 4 < trees({"nodes": 8}, trees=100)
+    links = [{"a": a, "b": b, "bandwidth": "1 Gbit/s", "rtt": "0 s"} for a, b in combinations(range(16), 2)]
+    assert trees({"links": links}) > 4
