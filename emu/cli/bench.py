@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from emu.cli import options
-from emu.cli.output import Outputs
+from emu.cli.output import Outputs, inputs_of
 from emu.errors import CapacityError, ScenarioError
 from emu.names import nearest, plain
 from emu.numerics.formats import format_name
@@ -135,7 +135,7 @@ def bench_command(
     overrides |= {f"allreduce.{key}": values[0] for key, values in (("dtype", types), ("op", ops)) if values}
     loaded = _load(scenario, overrides)
     outputs = Outputs(json, csv, html, trace)
-    outputs.check(*filter(None, [scenario]))
+    outputs.check(*inputs_of(loaded))
 
     flags = f"{span} warmup iters: 0 iters: {iters} agg iters: 1 validation: {check}"
     notes += [f"-w {warmup_iters} changes nothing: an emulated cluster has no cold start."] * bool(

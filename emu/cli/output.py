@@ -19,6 +19,7 @@ from emu.reports.messages import messages
 from emu.reports.table import as_text
 from emu.results import Results
 from emu.scenario.model import Scenario
+from emu.scenario.sections import SECTIONS, section
 from emu.sweeps.driver import Progress
 from emu.textfiles import check_writable, write_text
 
@@ -33,6 +34,8 @@ class Outputs:
     def check(self, *inputs: Path) -> None:
         taken = [path.resolve() for path in inputs]
         for path in filter(None, (self.csv, self.html, self.trace)):
+            if str(path) == "-":
+                raise ScenarioError('cannot write "-": name a file, or /dev/stdout')
             if path.resolve() in taken:
                 raise ScenarioError(f"cannot write {path}: this command already uses that file")
             taken.append(path.resolve())
@@ -83,11 +86,24 @@ class Outputs:
                 print(line, file=sys.stderr)
 
 
+def inputs_of(scenario: Scenario) -> set[Path]:
+    """The scenario's file and those that it names, which no output may replace."""
+    named = {scenario.name}
+    for point in scenario.points:
+        for name in SECTIONS.keys() & point.variant.tables.keys():
+            table, kind = point.variant.tables[name], section(name)
+            values = ((key, table.get(key)) for key in kind.paths)
+            named |= {
+                value for key, value in values if isinstance(value, str) and kind.names_file(key, value)
+            }
+    return set(map(Path, named))
+
+
 def carry_out(
     scenario: Scenario, command: str, outputs: Outputs, work: Callable[[Results, Progress], str]
 ) -> None:
     """Let `work` fill in the results and return a heading; write what there is; exit with their status."""
-    outputs.check(Path(scenario.name))
+    outputs.check(*inputs_of(scenario))
     for note in scenario.notes():
         print(f"note: {note}", file=sys.stderr)
     results, heading = Results((), scenario.filled(), command), ""

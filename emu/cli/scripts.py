@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -29,7 +30,9 @@ def exec_command(
 ) -> None:
     """Run a script once per rank, as torchrun would. Everything after SCRIPT is the script's."""
     loaded = options.load(scenario, settings, clock)
-    sweep_and_exit(loaded, "exec", Outputs(json, csv, html, trace), Spread(1), script, *(arguments or ()))
+    outputs = Outputs(json, csv, html, trace)
+    outputs.check(Path(script))
+    sweep_and_exit(loaded, "exec", outputs, Spread(1), script, *(arguments or ()))
 
 
 def prepare(words: list[str]) -> list[str]:

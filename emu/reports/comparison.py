@@ -11,6 +11,7 @@ from typing import Any
 from emu.errors import ScenarioError
 from emu.reports import columns
 from emu.reports.columns import ABSENT, Column, Run, show
+from emu.reports.spreadsheet import in_base_units
 from emu.reports.table import aligned
 from emu.units import show_time
 
@@ -61,8 +62,9 @@ def compare(old: Run, new: Run, limits: Limits) -> dict[str, Any]:
 def _by_identity(stored: Run) -> dict[tuple[str, int], tuple[str, Run]]:
     found, seen = {}, Counter[str]()
     for name, run in zip(columns.names(stored), stored["runs"], strict=True):
+        point = {key: in_base_units(key, value) for key, value in run["point"].items()}  # 4M is 4 MiB
         # Scenarios hold absolute paths, and CI checks out into another folder each time.
-        identity = re.sub(r'"/[^"]*/', '"', json.dumps([run["label"], run["point"]], sort_keys=True))
+        identity = re.sub(r'"/[^"]*/', '"', json.dumps([run["label"], point], sort_keys=True))
         seen[identity] += 1
         found[identity, seen[identity]] = name, run
     return found

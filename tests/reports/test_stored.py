@@ -185,3 +185,35 @@ def test_compare_sees_past_the_checkout_folder_and_warns_of_another_cluster(cli,
     new["runs"][0] |= {"point": {"allreduce.algorithm": "/ci/18/mine.py:ring"}, "nodes": 1}
     done = cli("compare", saved(old, "old.json"), saved(new))
     assert done.status == 0 and "nodes was 2 and is 1" in done.err
+
+
+def test_compare_matches_quantities_however_they_are_spelt(cli, saved):
+    old, new = (
+        saved(emu.predict({"cluster": {"nodes": 2}}, {"size": sizes}).as_dict(), name)
+        for name, sizes in (("old.json", ["1KiB", "4 MiB"]), ("new.json", [1024, "4M"]))
+    )
+    assert "0 of 2 runs regressed" in cli("compare", old, new).out
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["predict", "wan.toml", "--csv", "mine.csv"],
+        ["bench", "wan.toml", "--csv", "mine.csv"],
+        ["train", "s.toml", "--set", "train.data=mine.csv", "--csv", "mine.csv"],
+        ["exec", "s.toml", "--html", "mine.csv", "mine.csv"],
+        ["predict", "s.toml", "--csv", "-"],
+    ],
+)
+def test_an_output_never_replaces_an_input(cli, words):
+    links = "a,b,bandwidth,latency\nx,y,1 Gbit/s,1 ms\n"
+    files = {
+        "mine.csv": links,
+        "s.toml": "[cluster]\nnodes = 2\n",
+        "wan.toml": '[cluster]\nlinks = "mine.csv"\n',
+    }
+    for name, text in files.items():
+        Path(name).write_text(text, encoding="utf-8")
+    done = cli(*words)
+    assert done.status == 2 and "cannot write" in done.err
+    assert Path("mine.csv").read_text(encoding="utf-8") == links
