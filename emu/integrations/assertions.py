@@ -60,8 +60,13 @@ def problems(record: Record) -> list[str]:
     found = []
     if record.error:
         found += [record.error["message"], *_endings(record)]
-    elif (correct := getattr(record, "correct", True)) is None:
+    elif None in (
+        correct := getattr(record, "correct", True),
+        diverged := getattr(record, "diverged", False),
+    ):
         found.append("nothing was verified: this is only a prediction")
+    elif diverged:
+        found.append("the training diverged")
     elif not correct:
         found.append(_wrong(vars(record)))
     found += [describe(outcome) for outcome in record.expectations if outcome["status"] == "unmet"]

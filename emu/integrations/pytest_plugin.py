@@ -18,11 +18,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if file_path.suffix == ".toml" and any(map(file_path.match, parent.config.getini("emu_scenarios"))):
+    if file_path.suffix == ".toml" and _is_named(file_path, parent.config):
         from emu.integrations.pytest_scenarios import ScenarioFile
 
         return ScenarioFile.from_parent(parent, path=file_path)
     return None
+
+
+def _is_named(path: Path, config: pytest.Config) -> bool:
+    """`Path.match` takes ** for exactly one folder, which would leave tests out in silence."""
+    return any(
+        path.match(pattern) or ("**" in pattern and path in config.rootpath.glob(pattern.lstrip("/")))
+        for pattern in config.getini("emu_scenarios")
+    )
 
 
 @pytest.fixture

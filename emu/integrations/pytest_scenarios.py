@@ -39,7 +39,7 @@ class ScenarioPoint(pytest.Item):
 
     def runtest(self) -> None:
         try:
-            with Worker(Task("run")) as worker:
+            with Worker(Task("run" if self._point.expect.min_accuracy is None else "train")) as worker:
                 record = worker.work(worker.prepare(self._point))
         except EmuError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None

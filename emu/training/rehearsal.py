@@ -135,14 +135,15 @@ class _Player:
             call.seat = SimpleNamespace(loaded=SimpleNamespace(plan=plan))  # type: ignore[assignment]
             call.jitter = self._conditions.jitter(len(plan.costs.payload), call.number)
             self.network_bytes += int(plan.costs.payload.sum())
-        for planted in self._conditions.faults if call.seat and post.signature["name"] != RECEIVE else ():
+        if call.seat and post.signature["name"] != RECEIVE:
+            self._note_corruption(post.rank, call.seat.loaded.plan, time)
+
+    def _note_corruption(self, rank: int, plan: Plan, time: float) -> None:
+        """There is no bit to flip, but the fault fires when it would in a real run."""
+        for planted in self._conditions.faults:
             due = planted.fault.kind == "corrupt" and planted.fired is None and planted.start <= time
-            if (
-                due
-                and post.rank in planted.ranks
-                and len(corruptible(call.seat.loaded.plan.costs, planted.ranks))
-            ):
-                planted.fired = time  # there is no bit to flip, but a real run would flip one now
+            if due and rank in planted.ranks and len(corruptible(plan.costs, planted.ranks)):
+                planted.fired = time
 
     def _plan(self, post: Post, time: float) -> Plan:
         conditions, topology = self._conditions, self._conditions.topology

@@ -91,3 +91,15 @@ def test_assert_correct_passes_nothing_unproved():
     for wrong in ([], [1, 2], None):
         with pytest.raises(TypeError, match="last_job"):
             emu.assert_correct(wrong)
+
+
+def test_no_named_scenario_passes_by_being_left_out(tmp_path):
+    write(tmp_path, "[pytest]\nemu_scenarios = cases/**/*.toml", "pytest.ini")
+    (deep := tmp_path / "cases" / "a" / "b").mkdir(parents=True)
+    write(tmp_path / "cases", SCENARIO, "top.toml")
+    np.savez(deep / "noise.npz", x=np.zeros((100, 2)), y=np.arange(100) % 2)
+    write(
+        deep, SCENARIO + '[train]\ndata = "noise.npz"\nepochs = 1\n[expect]\nmin_accuracy = 0.9', "deep.toml"
+    )
+    output = pytest_in(tmp_path)
+    assert "1 failed, 1 passed" in output and "min_accuracy = 0.9 is unmet" in output, output

@@ -131,6 +131,10 @@ def test_divergence_is_said():
         assert run.diverged and run.exit_status == 1 and run.time_to_target_s is None
         assert "diverged in epoch 1" in run.warnings[0]
         json.dumps(run.as_dict(), allow_nan=False)
+        with pytest.raises(AssertionError, match="the training diverged"):
+            emu.assert_correct(run)
+    with pytest.raises(AssertionError, match="only a prediction"):
+        emu.assert_correct(emu.predict(scenario))
 
 
 def test_a_killed_rank_fails_the_run():
