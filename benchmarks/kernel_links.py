@@ -1,6 +1,6 @@
 """The timer's error against real Open MPI on links that the Linux kernel shaped.
 
-openmpi.csv: Open MPI 4.1.4 over TCP between network namespaces on one bridge, float32 sum, algorithm forced,
+Measured: Open MPI 4.1.4 over TCP between network namespaces on one bridge, float32 sum, algorithm forced,
 eager sends, median of 5. The prediction uses the link rates alone; every other key has its default.
 """
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import tomllib
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -174,7 +175,9 @@ def _full_key(key: str) -> str:
 
 
 def _homes(field: str) -> list[str]:
-    return [name for name in (*ALWAYS, "expect") if field in section(name).model_fields]
+    """The first table that has this key, if any has."""
+    homes = (name for name in (*ALWAYS, "expect", "train") if field in section(name).model_fields)
+    return list(islice(homes, 1))
 
 
 def _locate(key: str, value: Any, folder: Path) -> Any:

@@ -49,7 +49,7 @@ class ExpectSettings(Section):
                 )
                 met = None if actual is None else within
             elif key == "failure":
-                actual = error.get("kind") or ("wrong_result" if run.get("correct") is False else None)
+                actual = error.get("kind") or ("wrong_result" if is_wrong(run) else None)
                 met = actual == expected or (actual, expected) == ("timeout", "rank_failed")
             else:
                 actual = error.get("rank")
@@ -59,6 +59,10 @@ class ExpectSettings(Section):
             status = "unchecked" if met is None else "met" if met else "unmet"
             outcomes.append({"key": key, "expected": expected, "actual": actual, "status": status})
         return outcomes
+
+
+def is_wrong(run: Mapping[str, Any]) -> bool:
+    return run.get("correct") is False or bool(run.get("diverged"))
 
 
 def describe(outcome: Mapping[str, Any]) -> str:

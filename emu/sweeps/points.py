@@ -13,6 +13,7 @@ from emu.planning.predict import describe_plan, make_plan, new_result, predict
 from emu.results import Record, Result
 from emu.scenario.allreduce import Request
 from emu.scenario.cluster import ClusterSettings
+from emu.scenario.expect import is_wrong
 from emu.scenario.model import Point
 from emu.timing.conditions import Conditions
 from emu.topology.build import build
@@ -161,7 +162,7 @@ def conclude(record: Record, point: Point, *, ran: bool) -> None:
     record.label, record.point = point.variant.label or record.label, point.variant.swept
     record.expectations = point.expect.judge(vars(record), ran)
     outcome = {entry["key"]: entry["status"] for entry in record.expectations}
-    wrong = getattr(record, "correct", None) is False
+    wrong = is_wrong(vars(record))
     silent = [fault for fault in record.faults if fault["fired_at_s"] is None]
     for fault in silent if not record.error else ():
         record.warnings.append(f"the {fault['kind']} fault never fired: the run was over before it")

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import emu
-from benchmarks.kernel_links import errors
+from benchmarks.kernel_links import MEASURED, errors
 from emu.algorithms.library import Algorithm
 from emu.algorithms.recording import record
 from emu.numerics.precision import Precision
@@ -87,8 +87,9 @@ def test_faults_change_the_time_as_by_hand():
         assert seconds("recursive_doubling", pause, nodes=2) == pytest.approx(message(N) + N / CORE + lost)
 
 
-def test_matches_open_mpi_on_kernel_shaped_links():
-    found = np.abs(errors())
+@pytest.mark.parametrize("name", ["openmpi.csv", "openmpi-more.csv"])
+def test_matches_open_mpi_on_kernel_shaped_links(name):
+    found = np.abs(errors(MEASURED.with_name(name)))
     assert len(found) == 36
     assert np.median(found) < 0.03
     assert found.mean() < 0.05
