@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json as json_format
+import re
 import sys
 import tomllib
 from pathlib import Path
@@ -81,8 +82,8 @@ def init_command(
         check_writable(path)
     for path, content in files.items():
         write_text(path, content)
-    command = "train" if "\n[train]" in text else "run"
-    words = f"{command} {output}"
+    meant = re.search(r"emu (run|predict|check|train)", text)  # the first that its comments name
+    words = f"{meant[1] if meant else 'run'} {output}"
     if script.is_file() and f"'{script.name}" not in named:
         words = f"exec {output} {output.parent / script.name}"
     print(f"Wrote {', '.join(map(str, files))}. Next: emu {words}", file=sys.stderr)
