@@ -161,7 +161,7 @@ def shipped(name, case, overrides):
 @pytest.mark.parametrize(
     ("name", "overrides"),
     [
-        ("data-parallel", {"train.schedule": "pipelined", "train.batches": "adaptive", "train.epochs": 5}),
+        ("data-parallel", {"train.schedule": "pipelined", "train.batches": "adaptive"}),
         ("model-parallel", {"train.placement": "greedy", "train.micro_batches": 2}),
     ],
 )
