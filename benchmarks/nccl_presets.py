@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 import emu
-from emu.algorithms.schedules.collectives import usual_spelling
+from emu.schedule.collectives import usual_spelling
 
 PRESETS = {"h100-cluster": "dgx_h100", "h100-node": "dgx_h100", "a100-node": "dgx_a100"}
 PRESETS |= {"l40s-node": "pcie_8gpu", "abci-a-nccl": "abci_a_gpu", "abci-v-nccl": "abci_v_gpu"}

@@ -16,8 +16,8 @@ from pathlib import Path
 import pandas as pd
 
 import emu
-from emu.algorithms.schedules.collectives import usual_spelling
 from emu.calibration.described.rows import open_mpi_algorithm
+from emu.schedule.collectives import usual_spelling
 
 NVLINK = {
     "h100-node": "dgx_h100",

@@ -11,8 +11,8 @@ from itertools import combinations, product
 import numpy as np
 
 import emu
-from emu.algorithms.choosing.registry import Algorithm, names
-from emu.algorithms.schedules.collectives import COLLECTIVES
+from emu.schedule.collectives import COLLECTIVES
+from emu.search.registry import Algorithm, names
 
 # Written down apart from the ranges that the algorithms declare to the search.
 GRID = {

@@ -20,9 +20,6 @@ from emu.errors import (
 from emu.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from emu.algorithms.schedules.group import Group
-    from emu.algorithms.schedules.phases import all_gather, broadcast, fold, reduce, reduce_scatter
-    from emu.algorithms.schedules.views import Blocks, View
     from emu.api import check, predict, run, train, tune
     from emu.calibration.calibrate import calibrate
     from emu.cluster import Cluster
@@ -31,12 +28,15 @@ if TYPE_CHECKING:
     from emu.results import Job, Result
     from emu.runtime.rank.comm import ANY, Comm, Handle, Status
     from emu.runtime.rank.host import world
+    from emu.schedule.group import Group
+    from emu.schedule.phases import all_gather, broadcast, fold, reduce, reduce_scatter
+    from emu.schedule.views import Blocks, View
 
 # Loaded on first use, so that `import emu` costs nothing.
 _HOMES = {
-    "emu.algorithms.schedules.group": ("Group",),
-    "emu.algorithms.schedules.phases": ("all_gather", "broadcast", "fold", "reduce", "reduce_scatter"),
-    "emu.algorithms.schedules.views": ("Blocks", "View"),
+    "emu.schedule.group": ("Group",),
+    "emu.schedule.phases": ("all_gather", "broadcast", "fold", "reduce", "reduce_scatter"),
+    "emu.schedule.views": ("Blocks", "View"),
     "emu.api": ("check", "predict", "run", "train", "tune"),
     "emu.calibration.calibrate": ("calibrate",),
     "emu.cluster": ("Cluster",),

@@ -11,7 +11,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from emu.algorithms.schedules.collectives import COLLECTIVES, Goal, usual_spelling
 from emu.common.names import nearest, plain, plain_keys
 from emu.errors import EmuError, MismatchError, ScenarioError
 from emu.integrations import HOOKS
@@ -27,6 +26,7 @@ from emu.runtime.parent.session import Session
 from emu.runtime.protocol import Script
 from emu.scenario.model import Scenario, Source
 from emu.scenario.sections import section
+from emu.schedule.collectives import COLLECTIVES, Goal, usual_spelling
 from emu.timing.conditions import Conditions
 
 _FLAT_TABLES = ("cluster", "allreduce", "run")  # whose keys are arguments of their own

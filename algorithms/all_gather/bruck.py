@@ -4,10 +4,10 @@ Thakur, Rabenseifner and Gropp, "Optimization of collective communication operat
 Each rank sends ⌈lg P⌉ messages and n(P-1)/P bytes, in ⌈lg P⌉ steps.
 """
 
-from emu.algorithms.choosing.context import Context
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.symmetry import Symmetry, shifts
-from emu.algorithms.schedules.views import Blocks, View
+from emu.schedule.group import Group
+from emu.schedule.symmetry import Symmetry, shifts
+from emu.schedule.views import Blocks, View
+from emu.search.context import Context
 
 
 def bruck(group: Group, data: View, blocks: Blocks) -> None:

@@ -6,14 +6,14 @@ With a ring between nodes, each node sends L(N-1) messages and n(N-1)/N bytes, i
 from functools import partial
 from typing import Any
 
-from emu.algorithms.choosing.between import RINGS, has_shared_nodes, leader_ranges, with_leaders
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import Ranges
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.leaders import Leaders
-from emu.algorithms.schedules.phases import broadcast_by_level, hand_over, others
-from emu.algorithms.schedules.recording import Writer
-from emu.algorithms.schedules.views import Blocks, View
+from emu.schedule.group import Group
+from emu.schedule.leaders import Leaders
+from emu.schedule.phases import broadcast_by_level, hand_over, others
+from emu.schedule.recording import Writer
+from emu.schedule.views import Blocks, View
+from emu.search.between import RINGS, has_shared_nodes, leader_ranges, with_leaders
+from emu.search.context import Choice, Context
+from emu.search.parameters import Ranges
 
 
 def hierarchical(world: Group, data: View, blocks: Blocks, *, leaders: Leaders, between: Writer) -> None:

@@ -3,11 +3,11 @@
 Each rank sends P-1 messages and n(P-1)/P bytes, in P-1 steps.
 """
 
-from emu.algorithms.choosing.chunks import ring_in_chunks, ring_ranges
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.phases import all_gather
-from emu.algorithms.schedules.views import Blocks, View
+from emu.schedule.group import Group
+from emu.schedule.phases import all_gather
+from emu.schedule.views import Blocks, View
+from emu.search.chunks import ring_in_chunks, ring_ranges
+from emu.search.context import Choice, Context
 
 
 def ring(group: Group, data: View, blocks: Blocks, *, chunks: int = 1) -> None:

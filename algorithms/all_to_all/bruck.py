@@ -6,11 +6,11 @@ Each rank sends lg P messages and n lg P/2 bytes, in lg P steps. It runs on any 
 
 import numpy as np
 
-from emu.algorithms.choosing.context import Context
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.phases import move
-from emu.algorithms.schedules.symmetry import Symmetry, shifts
-from emu.algorithms.schedules.views import View
+from emu.schedule.group import Group
+from emu.schedule.phases import move
+from emu.schedule.symmetry import Symmetry, shifts
+from emu.schedule.views import View
+from emu.search.context import Context
 
 
 def bruck(group: Group, data: View, counts: np.ndarray) -> None:

@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import Ranges, one_of, whole
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.phases import move, others, receive_each, send_each
-from emu.algorithms.schedules.symmetry import shifts
-from emu.algorithms.schedules.views import View
+from emu.schedule.group import Group
+from emu.schedule.phases import move, others, receive_each, send_each
+from emu.schedule.symmetry import shifts
+from emu.schedule.views import View
+from emu.search.context import Choice, Context
+from emu.search.parameters import Ranges, one_of, whole
 
 
 def direct(group: Group, data: View, counts: np.ndarray, *, window: int = 1) -> None:

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from emu.algorithms.choosing.between import around, between_ranges, has_shared_nodes
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import Ranges
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.phases import others
-from emu.algorithms.schedules.recording import Writer
-from emu.algorithms.schedules.views import Blocks, View
+from emu.schedule.group import Group
+from emu.schedule.phases import others
+from emu.schedule.recording import Writer
+from emu.schedule.views import Blocks, View
+from emu.search.between import around, between_ranges, has_shared_nodes
+from emu.search.context import Choice, Context
+from emu.search.parameters import Ranges
 
 
 def hierarchical(world: Group, data: View, counts: np.ndarray, *, between: Writer) -> None:

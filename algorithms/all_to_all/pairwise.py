@@ -6,11 +6,11 @@ Each rank sends P-1 messages and n(P-1)/P bytes, in P-1 steps.
 
 import numpy as np
 
-from emu.algorithms.choosing.context import Context
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.phases import move, others
-from emu.algorithms.schedules.symmetry import Symmetry, shifts
-from emu.algorithms.schedules.views import View
+from emu.schedule.group import Group
+from emu.schedule.phases import move, others
+from emu.schedule.symmetry import Symmetry, shifts
+from emu.schedule.views import View
+from emu.search.context import Context
 
 
 def pairwise(group: Group, data: View, counts: np.ndarray) -> None:

@@ -6,12 +6,12 @@ Each rank sends 2 lg P messages and 2n(P-1)/P bytes, in 2 lg P steps. Other coun
 
 import numpy as np
 
-from emu.algorithms.choosing.context import Context
-from emu.algorithms.schedules.grid_phases import halve_and_double, swing_step
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.phases import fold
-from emu.algorithms.schedules.symmetry import Symmetry, shifts
-from emu.algorithms.schedules.views import View
+from emu.schedule.grid_phases import halve_and_double, swing_step
+from emu.schedule.group import Group
+from emu.schedule.phases import fold
+from emu.schedule.symmetry import Symmetry, shifts
+from emu.schedule.views import View
+from emu.search.context import Context
 
 
 def bine(group: Group, data: View) -> None:

@@ -6,11 +6,11 @@ All ranks together send 2(P-1) messages and 2n(P-1) bytes, in 2⌊lg P⌋ steps.
 
 from functools import partial
 
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import radix_ranges, whole
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.phases import broadcast, reduce
-from emu.algorithms.schedules.views import View
+from emu.schedule.group import Group
+from emu.schedule.phases import broadcast, reduce
+from emu.schedule.views import View
+from emu.search.context import Choice, Context
+from emu.search.parameters import radix_ranges, whole
 
 
 def binomial_tree(group: Group, data: View, *, root: int = 0, radix: int = 2) -> None:

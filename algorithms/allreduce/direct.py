@@ -5,11 +5,11 @@ Each rank sends 2(P-1) messages and 2n(P-1)/P bytes, in 2 steps.
 """
 
 from emu.algorithms.all_gather.direct import direct as all_gather
-from emu.algorithms.choosing.context import Context
 from emu.algorithms.reduce_scatter.direct import direct as reduce_scatter
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.symmetry import Symmetry, shifts
-from emu.algorithms.schedules.views import View
+from emu.schedule.group import Group
+from emu.schedule.symmetry import Symmetry, shifts
+from emu.schedule.views import View
+from emu.search.context import Context
 
 
 def direct(group: Group, data: View) -> None:

@@ -8,10 +8,10 @@ together 4S(N-1) messages and 2n(N-1) bytes.
 from functools import partial
 from math import sqrt
 
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import Ranges, whole
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.views import View
+from emu.schedule.group import Group
+from emu.schedule.views import View
+from emu.search.context import Choice, Context
+from emu.search.parameters import Ranges, whole
 
 _MESSAGE_COST = 16 * 1024  # in bytes: about a microsecond at 100 Gbit/s
 _MOST_SEGMENTS, _MOST_OPERATIONS = 512, 4_000_000

@@ -7,13 +7,13 @@ With a ring between nodes, each node sends 2L(N-1) messages and 2n(N-1)/N bytes,
 from functools import partial
 from typing import Any
 
-from emu.algorithms.choosing.between import ALLREDUCES, around, between_ranges, has_shared_nodes
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import Ranges, halvings, leader_count
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.leaders import Leaders
-from emu.algorithms.schedules.recording import Writer
-from emu.algorithms.schedules.views import View
+from emu.schedule.group import Group
+from emu.schedule.leaders import Leaders
+from emu.schedule.recording import Writer
+from emu.schedule.views import View
+from emu.search.between import ALLREDUCES, around, between_ranges, has_shared_nodes
+from emu.search.context import Choice, Context
+from emu.search.parameters import Ranges, halvings, leader_count
 
 
 def dpml(world: Group, data: View, *, leaders: Leaders, between: Writer) -> None:

@@ -12,18 +12,18 @@ from functools import partial
 from math import prod
 from typing import Any
 
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.fmcc_model import Settings
-from emu.algorithms.choosing.fmcc_tuner import tune
-from emu.algorithms.choosing.parameters import elements, flag, leader_count, whole
-from emu.algorithms.schedules.grid_phases import in_rings, lines
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.leaders import Leaders
-from emu.algorithms.schedules.phases import broadcast, reduce
-from emu.algorithms.schedules.symmetry import grid
-from emu.algorithms.schedules.views import Blocks, View
 from emu.common.names import plain
 from emu.errors import CapacityError, ScenarioError
+from emu.schedule.grid_phases import in_rings, lines
+from emu.schedule.group import Group
+from emu.schedule.leaders import Leaders
+from emu.schedule.phases import broadcast, reduce
+from emu.schedule.symmetry import grid
+from emu.schedule.views import Blocks, View
+from emu.search.context import Choice, Context
+from emu.search.fmcc_model import Settings
+from emu.search.fmcc_tuner import tune
+from emu.search.parameters import elements, flag, leader_count, whole
 
 MAX_SLICES = 1_000_000
 

@@ -5,14 +5,14 @@ With a ring between nodes, each node sends 2L(N-1) messages and 2n(N-1)/N bytes,
 
 from typing import Any
 
-from emu.algorithms.choosing.between import ALLREDUCES, has_shared_nodes, leader_ranges, with_leaders
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import Ranges
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.leaders import Leaders
-from emu.algorithms.schedules.phases import all_gather, broadcast_by_level, reduce_by_level, reduce_scatter
-from emu.algorithms.schedules.recording import Writer
-from emu.algorithms.schedules.views import View
+from emu.schedule.group import Group
+from emu.schedule.leaders import Leaders
+from emu.schedule.phases import all_gather, broadcast_by_level, reduce_by_level, reduce_scatter
+from emu.schedule.recording import Writer
+from emu.schedule.views import View
+from emu.search.between import ALLREDUCES, has_shared_nodes, leader_ranges, with_leaders
+from emu.search.context import Choice, Context
+from emu.search.parameters import Ranges
 
 
 def hierarchical(world: Group, data: View, *, leaders: Leaders, between: Writer) -> None:

@@ -13,17 +13,17 @@ from math import ceil, sqrt
 import numpy as np
 
 from emu.algorithms.allreduce.multi_lane import in_lanes
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import whole
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.switch_phases import (
+from emu.errors import ScenarioError
+from emu.schedule.group import Group
+from emu.schedule.switch_phases import (
     SwitchTree,
     switch_all_gather,
     switch_allreduce,
     switch_reduce_scatter,
 )
-from emu.algorithms.schedules.views import View
-from emu.errors import ScenarioError
+from emu.schedule.views import View
+from emu.search.context import Choice, Context
+from emu.search.parameters import whole
 
 Trees = Callable[[int], SwitchTree]  # for each NIC
 

@@ -12,14 +12,14 @@ from functools import lru_cache, partial
 from math import inf
 from numbers import Real
 
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import whole
-from emu.algorithms.trees.candidates import Grower
-from emu.algorithms.trees.choice import MAX_CHUNKS, MAX_TREES, pipelined, quantity, worth_planning
-from emu.algorithms.trees.overlay import Overlay
-from emu.algorithms.trees.shares import Deadline, Packing, select
 from emu.common.units import parse_rate, parse_time, show_rate, show_time
 from emu.errors import ScenarioError
+from emu.search.context import Choice, Context
+from emu.search.parameters import whole
+from emu.search.trees.candidates import Grower
+from emu.search.trees.choice import MAX_CHUNKS, MAX_TREES, pipelined, quantity, worth_planning
+from emu.search.trees.overlay import Overlay
+from emu.search.trees.shares import Deadline, Packing, select
 
 suits = worth_planning
 

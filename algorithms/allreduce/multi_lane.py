@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from emu.algorithms.choosing.between import ALLREDUCES, around, between_ranges, has_shared_nodes
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import Ranges
-from emu.algorithms.schedules.grid_phases import in_rings, lines
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.layout import Layout
-from emu.algorithms.schedules.leaders import Leaders
-from emu.algorithms.schedules.recording import Writer
-from emu.algorithms.schedules.views import View
+from emu.schedule.grid_phases import in_rings, lines
+from emu.schedule.group import Group
+from emu.schedule.layout import Layout
+from emu.schedule.leaders import Leaders
+from emu.schedule.recording import Writer
+from emu.schedule.views import View
+from emu.search.between import ALLREDUCES, around, between_ranges, has_shared_nodes
+from emu.search.context import Choice, Context
+from emu.search.parameters import Ranges
 
 
 def multi_lane(world: Group, data: View, *, owners: Leaders, rings: Sequence[int], between: Writer) -> None:

@@ -6,10 +6,10 @@ All ranks together send 2k(P-1) messages and 2n(P-1) bytes, in 2 steps.
 
 from functools import partial
 
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import Ranges, halvings, whole
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.views import View
+from emu.schedule.group import Group
+from emu.schedule.views import View
+from emu.search.context import Choice, Context
+from emu.search.parameters import Ranges, halvings, whole
 
 
 def parameter_server(group: Group, data: View, *, servers: int = 1) -> None:

@@ -6,13 +6,13 @@ Each rank sends 2 lg P messages and 2n(P-1)/P bytes, in 2 lg P steps. Other coun
 
 from functools import partial
 
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import Ranges, one_of
-from emu.algorithms.schedules import phases
-from emu.algorithms.schedules.grid_phases import halve_and_double
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.symmetry import xors_after_fold
-from emu.algorithms.schedules.views import View
+from emu.schedule import phases
+from emu.schedule.grid_phases import halve_and_double
+from emu.schedule.group import Group
+from emu.schedule.symmetry import xors_after_fold
+from emu.schedule.views import View
+from emu.search.context import Choice, Context
+from emu.search.parameters import Ranges, one_of
 
 _FOLDS = {"mpich": phases.fold, "openmpi": phases.fold_by_halves}
 

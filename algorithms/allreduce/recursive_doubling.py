@@ -4,12 +4,12 @@ Thakur, Rabenseifner and Gropp, "Optimization of collective communication operat
 Each rank sends lg P messages and n lg P bytes, in lg P steps. Other counts than powers of two fold.
 """
 
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import one_of
-from emu.algorithms.schedules import phases
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.symmetry import xors_after_fold
-from emu.algorithms.schedules.views import View
+from emu.schedule import phases
+from emu.schedule.group import Group
+from emu.schedule.symmetry import xors_after_fold
+from emu.schedule.views import View
+from emu.search.context import Choice, Context
+from emu.search.parameters import one_of
 
 
 def recursive_doubling(group: Group, data: View) -> None:

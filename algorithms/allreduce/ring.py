@@ -9,12 +9,12 @@ from math import prod
 
 import numpy as np
 
-from emu.algorithms.choosing.chunks import ring_in_chunks, ring_ranges
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import Ranges, one_of
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.phases import all_gather, reduce_scatter
-from emu.algorithms.schedules.views import View
+from emu.schedule.group import Group
+from emu.schedule.phases import all_gather, reduce_scatter
+from emu.schedule.views import View
+from emu.search.chunks import ring_in_chunks, ring_ranges
+from emu.search.context import Choice, Context
+from emu.search.parameters import Ranges, one_of
 
 
 def ring(group: Group, data: View) -> None:
@@ -52,8 +52,8 @@ def _tour(context: Context) -> list[int]:
         return np.argsort(switches[0], kind="stable").tolist()
     if network.torus and prod(network.torus) == len(nodes):  # in order, its ring crosses no link twice
         return list(range(len(nodes)))
-    from emu.algorithms.trees.overlay import Overlay
-    from emu.algorithms.trees.tour import best_tour
+    from emu.search.trees.overlay import Overlay
+    from emu.search.trees.tour import best_tour
 
     overlay = Overlay.of_sites(context.network, context.layout)
     return [node for site in best_tour(overlay, context.seed) for node in overlay.members[site]]

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from emu.algorithms.allreduce.multi_lane import in_lanes
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.grids import on_a_grid
-from emu.algorithms.schedules.grid_phases import halve_and_double, in_rings, ports, swing_step
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.views import View
+from emu.schedule.grid_phases import halve_and_double, in_rings, ports, swing_step
+from emu.schedule.group import Group
+from emu.schedule.views import View
+from emu.search.context import Choice, Context
+from emu.search.grids import on_a_grid
 
 
 def swing(nodes: Group, data: View, *, shape: Sequence[int]) -> None:

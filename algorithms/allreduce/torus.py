@@ -7,11 +7,11 @@ On a ring of nodes, each node sends 4p(N-1) messages and 2n(N-1)/N bytes, in 2(N
 from collections.abc import Sequence
 
 from emu.algorithms.allreduce.multi_lane import in_lanes
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.grids import on_a_grid
-from emu.algorithms.schedules.grid_phases import in_rings, ports
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.views import View
+from emu.schedule.grid_phases import in_rings, ports
+from emu.schedule.group import Group
+from emu.schedule.views import View
+from emu.search.context import Choice, Context
+from emu.search.grids import on_a_grid
 
 
 def torus(nodes: Group, data: View, *, shape: Sequence[int]) -> None:

@@ -10,11 +10,12 @@ from __future__ import annotations
 from functools import lru_cache
 from math import inf
 
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import Ranges, whole
-from emu.algorithms.choosing.search import Search
-from emu.algorithms.trees.candidates import Grower
-from emu.algorithms.trees.choice import (
+from emu.common.units import parse_time
+from emu.search.context import Choice, Context
+from emu.search.parameters import Ranges, whole
+from emu.search.search import Search
+from emu.search.trees.candidates import Grower
+from emu.search.trees.choice import (
     MAX_CHUNKS,
     MAX_TREES,
     pipelined,
@@ -22,11 +23,10 @@ from emu.algorithms.trees.choice import (
     timeable_rounds,
     worth_planning,
 )
-from emu.algorithms.trees.latency import quickest
-from emu.algorithms.trees.overlay import Overlay
-from emu.algorithms.trees.packing import optimum
-from emu.algorithms.trees.shares import Deadline, Packing, select
-from emu.common.units import parse_time
+from emu.search.trees.latency import quickest
+from emu.search.trees.overlay import Overlay
+from emu.search.trees.packing import optimum
+from emu.search.trees.shares import Deadline, Packing, select
 
 _EDGES = 8000  # in all trees together, unless the user says how many trees: each edge costs the host time
 _FEW = 16  # up to here, choosing trees is worth a mixed-integer program

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from emu.algorithms.choosing.contest import BUDGET, compete
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import whole
-from emu.algorithms.choosing.registry import Algorithm
 from emu.errors import ScenarioError
+from emu.search.contest import BUDGET, compete
+from emu.search.context import Choice, Context
+from emu.search.parameters import whole
+from emu.search.registry import Algorithm
 
 
 def choose(context: Context, *, budget: int = BUDGET, chosen: str | None = None, **parameters: Any) -> Choice:

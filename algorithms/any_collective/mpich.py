@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from emu.algorithms.choosing.between import around
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import elements, one_of
-from emu.algorithms.choosing.registry import Algorithm
 from emu.algorithms.libraries import mpich_rules as rules
 from emu.algorithms.libraries import mpich_schedules as schedules
-from emu.algorithms.schedules.symmetry import shifts, xors
+from emu.schedule.symmetry import shifts, xors
+from emu.search.between import around
+from emu.search.context import Choice, Context
+from emu.search.parameters import elements, one_of
+from emu.search.registry import Algorithm
 
 
 def choose(context: Context, *, algorithm: str | None = None, node_aware: bool | str | None = None) -> Choice:

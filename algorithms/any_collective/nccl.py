@@ -7,18 +7,18 @@ from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
 
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import Ranges, one_of, whole
-from emu.algorithms.choosing.registry import Algorithm
 from emu.algorithms.libraries import nccl_model as model
 from emu.algorithms.libraries import nccl_schedules as schedules
 from emu.algorithms.libraries.nccl_graph import GPUS, Graph
 from emu.algorithms.libraries.nccl_model import ALGORITHMS, IN_SWITCH, LL, LL128, PROTOCOLS, SIMPLE, Method
 from emu.algorithms.libraries.nccl_nvls import nvls
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.protocol import Protocol
-from emu.algorithms.schedules.symmetry import shifts
 from emu.errors import ScenarioError
+from emu.schedule.group import Group
+from emu.schedule.protocol import Protocol
+from emu.schedule.symmetry import shifts
+from emu.search.context import Choice, Context
+from emu.search.parameters import Ranges, one_of, whole
+from emu.search.registry import Algorithm
 
 _MOST_CHANNELS = 64
 _CHUNK_BYTES = {LL: 4096, LL128: 32768, SIMPLE: 131072}  # what a channel takes in before it passes it on

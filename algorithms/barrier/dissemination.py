@@ -4,10 +4,10 @@ The distances are P halved again and again, and rounded so that each rank hears 
 Each rank sends ⌈lg P⌉ messages and ⌈lg P⌉ bytes, in ⌈lg P⌉ steps.
 """
 
-from emu.algorithms.choosing.context import Context
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.symmetry import Symmetry, shifts
-from emu.algorithms.schedules.views import View
+from emu.schedule.group import Group
+from emu.schedule.symmetry import Symmetry, shifts
+from emu.schedule.views import View
+from emu.search.context import Context
 
 
 def dissemination(group: Group, data: View) -> None:

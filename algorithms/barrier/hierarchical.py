@@ -5,13 +5,13 @@ With dissemination between nodes, each node sends ⌈lg N⌉ messages and ⌈lg 
 
 from typing import Any
 
-from emu.algorithms.choosing.between import around, between_ranges, has_shared_nodes
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import Ranges
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.phases import broadcast_by_level, reduce_by_level
-from emu.algorithms.schedules.recording import Writer
-from emu.algorithms.schedules.views import View
+from emu.schedule.group import Group
+from emu.schedule.phases import broadcast_by_level, reduce_by_level
+from emu.schedule.recording import Writer
+from emu.schedule.views import View
+from emu.search.between import around, between_ranges, has_shared_nodes
+from emu.search.context import Choice, Context
+from emu.search.parameters import Ranges
 
 
 def hierarchical(world: Group, data: View, *, between: Writer) -> None:

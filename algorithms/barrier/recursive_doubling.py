@@ -3,11 +3,11 @@
 Each rank sends lg P messages and lg P bytes, in lg P steps. Other counts than powers of two fold.
 """
 
-from emu.algorithms.choosing.context import Context
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.phases import double, fold
-from emu.algorithms.schedules.symmetry import Symmetry, xors_after_fold
-from emu.algorithms.schedules.views import View
+from emu.schedule.group import Group
+from emu.schedule.phases import double, fold
+from emu.schedule.symmetry import Symmetry, xors_after_fold
+from emu.schedule.views import View
+from emu.search.context import Context
 
 
 def recursive_doubling(group: Group, data: View) -> None:

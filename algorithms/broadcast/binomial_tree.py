@@ -6,12 +6,12 @@ All ranks together send P-1 messages and n(P-1) bytes, in ⌊lg P⌋ steps.
 
 from functools import partial
 
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import one_of, radix_ranges, whole
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.phases import broadcast
-from emu.algorithms.schedules.views import View
 from emu.errors import ScenarioError
+from emu.schedule.group import Group
+from emu.schedule.phases import broadcast
+from emu.schedule.views import View
+from emu.search.context import Choice, Context
+from emu.search.parameters import one_of, radix_ranges, whole
 
 
 def binomial_tree(group: Group, data: View, root: int, *, radix: int = 2) -> None:

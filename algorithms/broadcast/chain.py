@@ -3,11 +3,11 @@
 All ranks together send S(P-1) messages and n(P-1) bytes, in P-1 steps.
 """
 
-from emu.algorithms.choosing.chunks import chain_in_chunks, chain_ranges
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.phases import relay
-from emu.algorithms.schedules.views import View
+from emu.schedule.group import Group
+from emu.schedule.phases import relay
+from emu.schedule.views import View
+from emu.search.chunks import chain_in_chunks, chain_ranges
+from emu.search.context import Choice, Context
 
 
 def chain(group: Group, data: View, root: int, *, chunks: int = 1) -> None:

@@ -6,11 +6,11 @@ With a ring, the root sends lg P+P-1 messages and 2n(P-1)/P bytes, in lg P+P-1 s
 
 from functools import partial
 
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import Ranges, one_of
-from emu.algorithms.schedules import phases
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.views import View
+from emu.schedule import phases
+from emu.schedule.group import Group
+from emu.schedule.views import View
+from emu.search.context import Choice, Context
+from emu.search.parameters import Ranges, one_of
 
 _GATHERS = {"ring": phases.all_gather, "recursive_doubling": phases.all_gather_by_doubling}
 

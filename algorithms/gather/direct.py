@@ -3,8 +3,8 @@
 The root receives P-1 messages and n(P-1)/P bytes, in 1 step.
 """
 
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.views import Blocks, View
+from emu.schedule.group import Group
+from emu.schedule.views import Blocks, View
 
 
 def direct(group: Group, data: View, root: int, blocks: Blocks) -> None:

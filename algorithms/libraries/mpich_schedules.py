@@ -10,10 +10,10 @@ from emu.algorithms.barrier.dissemination import dissemination
 from emu.algorithms.broadcast.scatter_all_gather import scatter_all_gather
 from emu.algorithms.libraries.mpich_rules import AT_ONCE, algorithm_for
 from emu.algorithms.reduce.reduce_scatter_gather import reduce_scatter_gather
-from emu.algorithms.schedules import phases
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.recording import Writer
-from emu.algorithms.schedules.views import Blocks, View
+from emu.schedule import phases
+from emu.schedule.group import Group
+from emu.schedule.recording import Writer
+from emu.schedule.views import Blocks, View
 
 
 def pairwise_reduce_scatter(group: Group, data: View, blocks: Blocks) -> None:

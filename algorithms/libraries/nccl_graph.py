@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.algorithms.choosing.context import Context
-from emu.algorithms.schedules.layout import Layout
-from emu.algorithms.schedules.parts import Parts
+from emu.schedule.layout import Layout
+from emu.schedule.parts import Parts
+from emu.search.context import Context
 
 GB = 1e9
 NVLINK_SHARE, PCIE_SHARE, NETWORK_SHARE = 20 / 25, 12 / 16, 48 / 50  # what NCCL expects of a stated rate

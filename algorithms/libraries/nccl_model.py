@@ -10,7 +10,7 @@ from math import inf
 from typing import NamedTuple
 
 from emu.algorithms.libraries.nccl_graph import GB, GPUS, NVLS, Graph
-from emu.algorithms.schedules.protocol import Protocol
+from emu.schedule.protocol import Protocol
 
 PROTOCOLS = LL, LL128, SIMPLE = ("ll", "ll128", "simple")
 ALGORITHMS = {

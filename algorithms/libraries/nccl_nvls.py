@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from emu.algorithms.allreduce.double_binary_tree import neighbours
 from emu.algorithms.libraries.nccl_graph import Graph
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.switch_phases import switch_all_gather, switch_reduce_scatter
-from emu.algorithms.schedules.views import View
+from emu.schedule.group import Group
+from emu.schedule.switch_phases import switch_all_gather, switch_reduce_scatter
+from emu.schedule.views import View
 
 
 def nvls(world: Group, data: View, *, graph: Graph, chunks: int) -> None:

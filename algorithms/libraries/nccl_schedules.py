@@ -8,9 +8,9 @@ import numpy as np
 
 from emu.algorithms.allreduce.double_binary_tree import neighbours
 from emu.algorithms.libraries.nccl_graph import Graph, Rail
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.phases import others, receive_each, relay, send_each
-from emu.algorithms.schedules.views import Blocks, View
+from emu.schedule.group import Group
+from emu.schedule.phases import others, receive_each, relay, send_each
+from emu.schedule.views import Blocks, View
 
 
 def allreduce_rings(world: Group, data: View, *, graph: Graph, rails: int) -> None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from emu.algorithms.schedules.collectives import Goal
+from emu.schedule.collectives import Goal
 
 
 class OpenMpiAlgorithm(NamedTuple):

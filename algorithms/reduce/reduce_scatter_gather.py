@@ -6,11 +6,11 @@ With recursive halving, the root receives 2 lg P messages and 2n(P-1)/P bytes, i
 
 from functools import partial
 
-from emu.algorithms.choosing.context import Choice, Context
-from emu.algorithms.choosing.parameters import Ranges, one_of
-from emu.algorithms.schedules import phases
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.views import View
+from emu.schedule import phases
+from emu.schedule.group import Group
+from emu.schedule.views import View
+from emu.search.context import Choice, Context
+from emu.search.parameters import Ranges, one_of
 
 _SCATTERS = {"recursive_halving": phases.reduce_scatter_by_halving, "ring": phases.reduce_scatter}
 

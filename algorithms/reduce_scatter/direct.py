@@ -4,11 +4,11 @@ No partial sum ever travels, so a narrow wire format rounds each value once.
 Each rank sends P-1 messages and n(P-1)/P bytes, in 1 step.
 """
 
-from emu.algorithms.choosing.context import Context
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.phases import others, receive_each, send_each
-from emu.algorithms.schedules.symmetry import Symmetry, shifts
-from emu.algorithms.schedules.views import Blocks, View
+from emu.schedule.group import Group
+from emu.schedule.phases import others, receive_each, send_each
+from emu.schedule.symmetry import Symmetry, shifts
+from emu.schedule.views import Blocks, View
+from emu.search.context import Context
 
 
 def direct(group: Group, data: View, blocks: Blocks) -> None:

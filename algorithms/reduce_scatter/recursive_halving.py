@@ -4,11 +4,11 @@ Thakur, Rabenseifner and Gropp, "Optimization of collective communication operat
 Each rank sends lg P messages and n(P-1)/P bytes, in lg P steps. Other counts than powers of two fold.
 """
 
-from emu.algorithms.choosing.context import Context
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.phases import reduce_scatter_by_halving
-from emu.algorithms.schedules.symmetry import Symmetry, xors_after_fold
-from emu.algorithms.schedules.views import Blocks, View
+from emu.schedule.group import Group
+from emu.schedule.phases import reduce_scatter_by_halving
+from emu.schedule.symmetry import Symmetry, xors_after_fold
+from emu.schedule.views import Blocks, View
+from emu.search.context import Context
 
 
 def recursive_halving(group: Group, data: View, blocks: Blocks) -> None:

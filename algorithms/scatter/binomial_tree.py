@@ -4,9 +4,9 @@ The root sends ⌈lg P⌉ messages and n(P-1)/P bytes, in ⌊lg P⌋ steps.
 With another root than rank 0, a subtree whose ranks wrap past the last takes a second message.
 """
 
-from emu.algorithms.schedules.group import Group
-from emu.algorithms.schedules.phases import scatter
-from emu.algorithms.schedules.views import Blocks, View
+from emu.schedule.group import Group
+from emu.schedule.phases import scatter
+from emu.schedule.views import Blocks, View
 
 
 def binomial_tree(group: Group, data: View, root: int, blocks: Blocks) -> None:

@@ -11,9 +11,9 @@ from emu.calibration.described.description import Description
 from emu.calibration.described.fit import fit_machine
 from emu.calibration.described.rows import select_all
 from emu.calibration.described.scenario import describe_machine
-from emu.calibration.files import read_file
 from emu.calibration.fit import fit, refit
-from emu.calibration.measurements import Reading
+from emu.calibration.readers.files import read_file
+from emu.calibration.readers.measurements import Reading
 from emu.calibration.scenario import Calibration, describe
 from emu.calibration.selection import Options, Selection, select
 from emu.calibration.solver import Fit

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from emu.calibration.measurements import Measurement
+from emu.calibration.readers.measurements import Measurement
 from emu.errors import ScenarioError
 
 

@@ -10,8 +10,8 @@ from collections import Counter
 
 import numpy as np
 
-from emu.algorithms.schedules.schedule import LOAD
 from emu.machine.model import Machine
+from emu.schedule.schedule import LOAD
 from emu.timing.events import ENDED, GIVE, MOVED, STARTED, TRANSMIT, WORKED
 from emu.timing.timeline import Timeline
 from emu.timing.waits import walk

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from statistics import median
 
-from emu.calibration.measurements import Probe
 from emu.calibration.model import BANDWIDTH, LATENCY, MESSAGE_OVERHEAD, FittedLink
+from emu.calibration.readers.measurements import Probe
 from emu.common.units import show_size
 from emu.errors import ScenarioError
 

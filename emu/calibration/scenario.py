@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from emu.algorithms.schedules.user_code import names_file
 from emu.calibration.held import held_figures
-from emu.calibration.measurements import Reading
 from emu.calibration.model import FittedCluster, default_core_bandwidth, exact_size
+from emu.calibration.readers.measurements import Reading
 from emu.calibration.selection import Selection, Timing
 from emu.calibration.solver import Fit
 from emu.calibration.trust import LEANED_ON, fingerprint
@@ -21,6 +20,7 @@ from emu.common.textfiles import printable_name, write_text
 from emu.common.units import show_time
 from emu.errors import ScenarioError
 from emu.scenario.cluster import ClusterSettings
+from emu.schedule.user_code import names_file
 
 EXAMPLE_SIZE = 2**20  # small enough for `emu run`
 _LEAST_SPREAD = 0.1  # runs of one machine on different days differ by about this much

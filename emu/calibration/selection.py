@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import NamedTuple
 
-from emu.algorithms.choosing.registry import Algorithm, names
-from emu.algorithms.schedules.user_code import is_reference
 from emu.calibration.layouts import placed_rows
-from emu.calibration.measurements import BETWEEN_NODES, Measurement, OverRanks, Probe, Reading
 from emu.calibration.model import FittedLink
 from emu.calibration.probes import link_of, of_one_memory, too_short
+from emu.calibration.readers.measurements import BETWEEN_NODES, Measurement, OverRanks, Probe, Reading
 from emu.common.names import nearest, plain
 from emu.common.units import show_size
 from emu.errors import CapacityError, ScenarioError
 from emu.numerics.formats import TENSOR_FORMATS
+from emu.schedule.user_code import is_reference
+from emu.search.registry import Algorithm, names
 
 MAX_ROWS = 2000
 _SPELLINGS = {"tree": "double_binary_tree"}

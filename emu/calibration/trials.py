@@ -10,8 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from emu.algorithms.schedules.collectives import COLLECTIVES, Goal
-from emu.calibration.measurements import OverRanks
+from emu.calibration.readers.measurements import OverRanks
 from emu.calibration.selection import Call, Timing
 from emu.errors import DeadlockError
 from emu.machine.build import build
@@ -20,6 +19,7 @@ from emu.numerics.precision import Precision
 from emu.planning.plan import context_for, make_plan
 from emu.scenario.call_spec import BYTES, CallSpec
 from emu.scenario.cluster import ClusterSettings
+from emu.schedule.collectives import COLLECTIVES, Goal
 from emu.timing.conditions import Conditions
 from emu.timing.costs import Costs
 from emu.timing.events import ENDED

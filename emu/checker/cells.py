@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.algorithms.schedules.schedule import Schedule
 from emu.errors import CapacityError
+from emu.schedule.schedule import Schedule
 
 
 class Cells(NamedTuple):

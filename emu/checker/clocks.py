@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.algorithms.schedules.schedule import SEND, SIGNAL, WAIT, Schedule
 from emu.checker.looping import run
+from emu.schedule.schedule import SEND, SIGNAL, WAIT, Schedule
 
 LANES_AT_ONCE = 2048  # bounds the memory of the clocks
 FEW_LANES = 32  # clocks as narrow as this gain nothing from looking at each node alone

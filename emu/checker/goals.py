@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from emu.algorithms.schedules.collectives import EVERYONE, Wanted
-from emu.algorithms.schedules.schedule import COPY, END, RECEIVE, RECEIVE_REDUCE, REDUCE, Schedule
 from emu.checker.looping import run
 from emu.checker.ordering import fail
 from emu.checker.tracing import SWAPPED, VALUE, Trace, ValueGraph
 from emu.errors import CheckError
 from emu.numerics.values import HeldRun, Output
+from emu.schedule.collectives import EVERYONE, Wanted
+from emu.schedule.schedule import COPY, END, RECEIVE, RECEIVE_REDUCE, REDUCE, Schedule
 
 
 def check_outputs(schedule: Schedule, order: np.ndarray, trace: Trace) -> list[Output]:

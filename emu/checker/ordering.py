@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from emu.algorithms.schedules.schedule import RECEIVE, RECEIVE_REDUCE, SEND, SIGNAL, WAIT, Schedule
 from emu.checker.looping import run
 from emu.errors import CheckError, ScheduleDeadlockError
+from emu.schedule.schedule import RECEIVE, RECEIVE_REDUCE, SEND, SIGNAL, WAIT, Schedule
 
 BLOCKED, DONE = 1, 2
 _MISSING = {SEND: "is never received", SIGNAL: "is never waited for", WAIT: "has no matching signal"}

@@ -9,7 +9,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from emu.algorithms.schedules.schedule import LOAD, RECEIVE_REDUCE, REDUCE, SEND, Schedule
 from emu.checker.cells import cut
 from emu.checker.goals import check_outputs
 from emu.checker.ordering import check_pairs, find_order
@@ -19,6 +18,7 @@ from emu.checker.tracing import INDEX, LENGTH, VALUE, Trace, trace
 from emu.common.collector import without_collector
 from emu.numerics.precision import Precision
 from emu.numerics.values import Output, Values
+from emu.schedule.schedule import LOAD, RECEIVE_REDUCE, REDUCE, SEND, Schedule
 
 MAX_PROVED_OPERATIONS = 20_000_000
 

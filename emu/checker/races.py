@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.algorithms.schedules.schedule import END, SEND, Schedule
 from emu.checker.cells import Cells
 from emu.checker.clocks import happens_before
 from emu.checker.looping import run
 from emu.checker.ordering import fail
+from emu.schedule.schedule import END, SEND, Schedule
 
 CONFLICTS, OVERWRITES, READS = range(3)
 

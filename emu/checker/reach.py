@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from emu.algorithms.schedules.schedule import COPY, RECEIVE_REDUCE, REDUCE, Schedule
 from emu.checker.ordering import fail
+from emu.schedule.schedule import COPY, RECEIVE_REDUCE, REDUCE, Schedule
 
 
 def check_reach(schedule: Schedule) -> None:

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.algorithms.schedules.schedule import COPY, END, LOAD, RECEIVE, REDUCE, SEND, Schedule
 from emu.checker.cells import Cells
 from emu.checker.looping import run
 from emu.checker.ordering import fail
+from emu.schedule.schedule import COPY, END, LOAD, RECEIVE, REDUCE, SEND, Schedule
 
 # A piece: its offset in the view, its length, its value, its index in the inputs, and for a reduction
 # whether the view's old value is the second operand.

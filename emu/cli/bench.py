@@ -11,19 +11,19 @@ from typing import Annotated, Any
 
 import typer
 
-from emu.algorithms.schedules.collectives import COLLECTIVES, collective_named
 from emu.cli.options import Settings, option
 from emu.cli.output import Outputs, inputs_of
 from emu.common.names import nearest, plain
 from emu.common.units import parse_size
 from emu.errors import CapacityError, ScenarioError
 from emu.numerics.formats import format_name
-from emu.reports.nccl_table import TYPE_NAMES
+from emu.reports.text.nccl_table import TYPE_NAMES
 from emu.results import Runs
 from emu.scenario import document
 from emu.scenario.collectives import table_of
 from emu.scenario.model import Scenario, blame
 from emu.scenario.sweep import MAX_POINTS
+from emu.schedule.collectives import COLLECTIVES, collective_named
 from emu.sweeps.bench import Bench
 
 _OPS = ("sum", "prod", "max", "min", "avg")

@@ -11,8 +11,6 @@ from typing import Annotated, NotRequired, TypedDict
 
 import typer
 
-from emu.algorithms.choosing.registry import Algorithm, names
-from emu.algorithms.schedules.collectives import COLLECTIVES
 from emu.cli import options
 from emu.common.names import nearest, plain
 from emu.common.textfiles import check_writable, write_text
@@ -20,6 +18,8 @@ from emu.errors import ScenarioError
 from emu.numerics.data import GENERATORS
 from emu.numerics.formats import WIRE_FORMATS
 from emu.scenario.presets import PRESETS
+from emu.schedule.collectives import COLLECTIVES
+from emu.search.registry import Algorithm, names
 
 EXAMPLES = Path(__file__).parent.parent / "scenarios"
 _HEADINGS = {

@@ -17,7 +17,7 @@ from emu.machine.build import build
 from emu.reports.files import FIGURES, TABLES, check_kind, write_report
 from emu.reports.messages import messages
 from emu.reports.settings import SweptSettings
-from emu.reports.table import as_text
+from emu.reports.text.table import as_text
 from emu.results import Runs
 from emu.scenario.model import Scenario, blame
 from emu.scenario.sections import SECTIONS, section
@@ -64,7 +64,7 @@ class Outputs:
         stored = runs.as_stored()
         try:
             if runs and self.trace:
-                from emu.reports.trace import as_trace
+                from emu.reports.export.trace import as_trace
 
                 text, notes = as_trace(runs, SweptSettings.of(stored).names())
                 write_text(self.trace, text)

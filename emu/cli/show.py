@@ -9,7 +9,7 @@ from emu.cli.options import ScenarioOptions, without
 from emu.cli.output import Outputs, inputs_of, machines_of
 from emu.common.textfiles import write_text
 from emu.reports.cells import printable
-from emu.reports.machine_text import machine_as_text
+from emu.reports.text.machine_text import machine_as_text
 from emu.results import to_json
 
 MAX_MACHINES = 12
@@ -22,7 +22,7 @@ def show_command(source: ScenarioOptions, outputs: Outputs) -> None:
     outputs.check(*inputs_of(scenario))
     machines, total = machines_of(scenario, MAX_MACHINES)
     if outputs.html:
-        from emu.reports.page import machines_page
+        from emu.reports.html.page import machines_page
 
         write_text(outputs.html, machines_page(machines))
     if outputs.json:

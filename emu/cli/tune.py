@@ -6,12 +6,12 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from emu.algorithms.choosing.contest import BUDGET
 from emu.cli.options import ScenarioOptions, SweepOptions, option
 from emu.cli.output import Outputs, inputs_of
 from emu.cli.sweeps import sweep_and_exit
 from emu.common.textfiles import check_outputs
 from emu.results import Runs
+from emu.search.contest import BUDGET
 from emu.sweeps.tuning_files import TuningFiles
 
 Budget = Annotated[

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.algorithms.choosing.sites import SiteGraph
 from emu.errors import ScenarioError
 from emu.machine.routes import Routes
 from emu.scenario.cluster import ClusterSettings
+from emu.search.sites import SiteGraph
 
 
 class Resources(NamedTuple):

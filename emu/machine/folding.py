@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.algorithms.schedules.symmetry import Symmetry
 from emu.common.hashing import mix
 from emu.errors import CapacityError
 from emu.machine.model import Machine
 from emu.machine.routes import Routes
+from emu.schedule.symmetry import Symmetry
 
 _MOST_ROUTES = 8_000_000
 _PER_NODE = (

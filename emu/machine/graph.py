@@ -9,9 +9,6 @@ from math import inf
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from emu.algorithms.choosing.context import Network
-from emu.algorithms.choosing.sites import SiteGraph
-from emu.algorithms.schedules.layout import Layout
 from emu.common.names import nearest
 from emu.common.units import show_rate, show_time
 from emu.errors import CapacityError, ScenarioError
@@ -22,6 +19,9 @@ from emu.machine.links import Links, read_links
 from emu.machine.paths import Paths
 from emu.machine.routes import Routes
 from emu.scenario.cluster import MAX_RANKS, ClusterSettings
+from emu.schedule.layout import Layout
+from emu.search.context import Network
+from emu.search.sites import SiteGraph
 
 _PRICED_NODES = 16  # up to here, a linear program for the bound takes well under a second
 
@@ -139,8 +139,8 @@ class Graph(Fabric):
                 limit = np.minimum(np.bincount(parts, between.sum(axis=side)), nics)
                 best = min(best, star_rate(limit[nics > 0]))
         if self.graph.nics_limited and self.nodes <= _PRICED_NODES:
-            from emu.algorithms.trees.overlay import Overlay
-            from emu.algorithms.trees.packing import priced_bound
+            from emu.search.trees.overlay import Overlay
+            from emu.search.trees.packing import priced_bound
 
             capacity = np.concatenate((self.resources[0].capacity, np.repeat(self.nic, 2 * self.nics)))
             free = np.zeros(self.nodes)  # only the links matter here, with a node's NICs as one

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.algorithms.schedules.layout import Layout
 from emu.machine.fabric import Cut, Fabric, Resources
 from emu.machine.routes import Hop, Routes
+from emu.schedule.layout import Layout
 
 
 class Access(NamedTuple):

@@ -6,10 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.algorithms.choosing.context import LevelRates, Network
-from emu.algorithms.schedules.collectives import Goal
-from emu.algorithms.schedules.layout import Layout
-from emu.algorithms.schedules.parts import Parts
 from emu.errors import CapacityError, ScenarioError
 from emu.machine.fabric import Cut, Fabric
 from emu.machine.inside import Access, Inside
@@ -18,6 +14,10 @@ from emu.machine.routes import Routes
 from emu.results.parts import LinkLoads
 from emu.scenario.cluster import MAX_RANKS, ClusterSettings
 from emu.scenario.software import Software
+from emu.schedule.collectives import Goal
+from emu.schedule.layout import Layout
+from emu.schedule.parts import Parts
+from emu.search.context import LevelRates, Network
 
 MAX_STORED_LINKS = 128
 MAX_RESOURCES = 50_000_000

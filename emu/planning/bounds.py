@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from emu.algorithms.schedules.collectives import Goal
 from emu.machine.fabric import Cut
 from emu.machine.model import Machine
 from emu.scenario.call_spec import CallSpec
+from emu.schedule.collectives import Goal
 
 
 def lower_bound(spec: CallSpec, machine: Machine, uses_switches: bool = False) -> float:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.algorithms.schedules import schedule as ops
-from emu.algorithms.schedules.collectives import Goal
-from emu.algorithms.schedules.symmetry import Symmetry
 from emu.machine.folding import Folding, among_equal_nodes, fold
 from emu.machine.model import Machine
+from emu.schedule import schedule as ops
+from emu.schedule.collectives import Goal
+from emu.schedule.symmetry import Symmetry
 from emu.timing.costs import Costs
 
 NEGLIGIBLE = 1e-4  # the share of a vector by which its blocks may lack being equal, without a warning

@@ -9,12 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from emu.algorithms.choosing.context import Choice, Context, Effort
-from emu.algorithms.schedules.collectives import Goal
-from emu.algorithms.schedules.layout import Layout
-from emu.algorithms.schedules.recording import MAX_OPERATIONS, record
-from emu.algorithms.schedules.schedule import Schedule
-from emu.algorithms.schedules.symmetry import Symmetry
 from emu.checker.proof import MAX_PROVED_OPERATIONS, Proof, prove
 from emu.common.host import available_memory, hand_back_large_arrays
 from emu.errors import CapacityError
@@ -25,6 +19,12 @@ from emu.numerics.precision import Precision
 from emu.planning.folding import NEGLIGIBLE, Folded, NearSymmetryError, NoSymmetryError, folded
 from emu.planning.judging import calls_to_judge, least_time, median_time, survivable
 from emu.scenario.call_spec import CallSpec
+from emu.schedule.collectives import Goal
+from emu.schedule.layout import Layout
+from emu.schedule.recording import MAX_OPERATIONS, record
+from emu.schedule.schedule import Schedule
+from emu.schedule.symmetry import Symmetry
+from emu.search.context import Choice, Context, Effort
 from emu.timing.conditions import Conditions
 from emu.timing.costs import Costs, price
 

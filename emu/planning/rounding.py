@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.algorithms.schedules.recording import record
 from emu.checker.proof import MAX_PROVED_OPERATIONS, Proof, prove
 from emu.errors import CapacityError
 from emu.numerics.data import generate
@@ -18,6 +17,7 @@ from emu.numerics.sampling import Window, all_windows, cut_down, spread
 from emu.numerics.verify import expect
 from emu.planning.plan import Plan
 from emu.results import Result
+from emu.schedule.recording import record
 
 MAX_RANKS = 16_384
 TERMS = 2**25  # elements of the sample, times the inputs that each is made from

@@ -8,14 +8,14 @@ from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
-from emu.algorithms.choosing.contest import compete
-from emu.algorithms.choosing.registry import Algorithm
 from emu.errors import ScenarioError
 from emu.numerics.precision import Precision
 from emu.planning.plan import context_for, make_plan
 from emu.planning.rounding import SampledErrors, sample_errors
 from emu.results.parts import Rival
 from emu.scenario.call_spec import CallSpec
+from emu.search.contest import compete
+from emu.search.registry import Algorithm
 from emu.timing.conditions import Conditions
 
 _SAMPLE_TERMS = 2**20

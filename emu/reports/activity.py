@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from emu.algorithms.schedules.schedule import COMPUTE
 from emu.results import Record
 from emu.results.parts import LinkStrip
+from emu.schedule.schedule import COMPUTE
 from emu.timing.events import ENDED, MOVED, STARTED, TRANSMIT, WORKED
 from emu.timing.timeline import Timeline
 

@@ -25,21 +25,21 @@ def write_report(runs: Runs, path: Path, kind: str) -> list[str]:
     """Return what the report had to leave out."""
     notes = list[str]()
     if kind in FIGURES:
-        from emu.reports.figure import as_figure
+        from emu.reports.export.figure import as_figure
 
         contents, notes = as_figure(runs, kind)
         if contents:
             write_bytes(path, contents)
     elif kind in TABLES:
-        from emu.reports import pivot
+        from emu.reports.text import pivot
 
         write_text(path, (pivot.as_markdown if kind == ".md" else pivot.as_latex)(pivot.pivot(runs)))
     elif kind == ".html":
-        from emu.reports.page import as_html
+        from emu.reports.html.page import as_html
 
         write_text(path, as_html(runs))
     elif kind == ".csv":
-        from emu.reports.spreadsheet import as_csv
+        from emu.reports.export.spreadsheet import as_csv
 
         write_text(path, as_csv(runs))
     else:

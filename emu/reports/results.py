@@ -17,7 +17,7 @@ class Results(Runs):
 
     def records(self) -> list[dict[str, Any]]:
         """A flat dictionary for each row, with the columns of the CSV: for `pandas.DataFrame`."""
-        from emu.reports.spreadsheet import as_records
+        from emu.reports.export.spreadsheet import as_records
 
         return as_records(self.as_stored())
 
@@ -29,13 +29,13 @@ class Results(Runs):
             warnings.warn(f"{path}: {note}", stacklevel=2)
 
     def __str__(self) -> str:
-        from emu.reports.table import as_text
+        from emu.reports.text.table import as_text
 
         return as_text(self.as_stored())
 
     def _repr_html_(self) -> str:
         from emu.reports import columns, messages, sentences, winners
-        from emu.reports.markup import html_table, text
+        from emu.reports.html.markup import html_table, text
 
         runs = self.as_stored()
         notes = [f"The first {_NOTEBOOK_ROWS} of {len(runs):,} rows."] * (len(runs) > _NOTEBOOK_ROWS)

@@ -1,7 +1,7 @@
 """What a command returns, in Python and as JSON.
 
 To add a field, add one line to its class. The JSON, the CSV, the journal, the checks on a stored
-file and the manual's table (`python docs/generate.py`) all follow from that line.
+file and the manual's table (`python -m docs.generate`) all follow from that line.
 """
 
 from emu.results.job import Job, RankReport

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from emu.algorithms.choosing.registry import Algorithm
-from emu.algorithms.schedules.collectives import COLLECTIVES, Collective, Goal
 from emu.numerics.precision import Precision
+from emu.schedule.collectives import COLLECTIVES, Collective, Goal
+from emu.search.registry import Algorithm
 
 BYTES = Precision.of("uint8", "max")  # for values that travel exactly as they are
 

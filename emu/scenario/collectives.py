@@ -10,8 +10,6 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import create_model
 
-from emu.algorithms.choosing.registry import Algorithm
-from emu.algorithms.schedules.collectives import COLLECTIVES, Collective, Goal
 from emu.common.names import nearest, plain, plain_keys
 from emu.errors import ScenarioError
 from emu.numerics.data import GENERATORS
@@ -19,6 +17,8 @@ from emu.numerics.formats import format_name
 from emu.numerics.precision import Precision
 from emu.scenario.call_spec import BYTES, CallSpec
 from emu.scenario.fields import Field, Index, Name, Section, Size, reader
+from emu.schedule.collectives import COLLECTIVES, Collective, Goal
+from emu.search.registry import Algorithm
 
 PRECISION_KEYS = ("wire", "accumulate", "rounding", "compensated", "divide", "scale", "center")
 MAX_MATRIX_RANKS = 4096

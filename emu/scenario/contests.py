@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, NotRequired, TypedDict
 
-from emu.algorithms.schedules.collectives import COLLECTIVES
 from emu.scenario.sweep import Variant
+from emu.schedule.collectives import COLLECTIVES
 
 
 class Rivals(TypedDict):

@@ -10,14 +10,14 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from emu.algorithms.schedules.collectives import COLLECTIVES, usual_spelling
-from emu.algorithms.schedules.user_code import names_file
 from emu.common.names import nearest, plain
 from emu.common.textfiles import read_text
 from emu.errors import ScenarioError
 from emu.scenario.levels import Level
 from emu.scenario.presets import PRESETS
 from emu.scenario.sections import SECTIONS, TABLES, section
+from emu.schedule.collectives import COLLECTIVES, usual_spelling
+from emu.schedule.user_code import names_file
 
 Document = dict[str, Any]
 

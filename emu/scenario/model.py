@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from emu.algorithms.schedules.collectives import COLLECTIVES
 from emu.errors import ScenarioError
 from emu.scenario import document as documents
 from emu.scenario.cluster import ClusterSettings
@@ -21,6 +20,7 @@ from emu.scenario.faults import Fault
 from emu.scenario.run import RunSettings
 from emu.scenario.sections import SECTIONS, section
 from emu.scenario.sweep import Variant, expand
+from emu.schedule.collectives import COLLECTIVES
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 

@@ -1,15 +1,11 @@
-"""The JSON Schema of scenarios and the key tables of the reference page, both from the tables' own models."""
+"""The JSON Schema of scenarios, made from the tables' own models."""
 
 from __future__ import annotations
 
 import inspect
-import json
-import re
 from collections.abc import Iterable
 from typing import Any
 
-from emu.algorithms.choosing.registry import names
-from emu.algorithms.schedules.collectives import COLLECTIVES
 from emu.numerics.data import GENERATORS
 from emu.numerics.formats import TENSOR_FORMATS, WIRE_FORMATS
 from emu.scenario.fabric import FABRICS
@@ -18,6 +14,8 @@ from emu.scenario.fields import Section
 from emu.scenario.levels import Level
 from emu.scenario.presets import PRESETS
 from emu.scenario.sections import SECTIONS, section
+from emu.schedule.collectives import COLLECTIVES
+from emu.search.registry import names
 
 Schema = dict[str, Any]
 
@@ -31,13 +29,6 @@ _NAMES: dict[str, Iterable[str]] = {
     **{f"{name}.{key}": TENSOR_FORMATS for name in COLLECTIVES for key in ("dtype", "accumulate")},
     **{f"{name}.wire": WIRE_FORMATS for name in COLLECTIVES},
     **{f"{name}.data": GENERATORS for name in COLLECTIVES},
-}
-_WORDS = {
-    "string": "text",
-    "integer": "integer",
-    "number": "number",
-    "boolean": "true or false",
-    "object": "table",
 }
 
 
@@ -80,7 +71,7 @@ def json_schema() -> Schema:
 
 
 def _table(name: str, model: type[Section]) -> Schema:
-    keys = _keys(name, model)
+    keys = keys_of(name, model)
     if model.lists_sweep:
         for key, value in keys.items():
             about = {word: value.pop(word) for word in ("description", "default") if word in value}
@@ -90,7 +81,7 @@ def _table(name: str, model: type[Section]) -> Schema:
     return table | {"properties": keys} | ({"required": required} if required else {})
 
 
-def _keys(name: str, model: type[Section]) -> dict[str, Schema]:
+def keys_of(name: str, model: type[Section]) -> dict[str, Schema]:
     """What one value of each key may be."""
     keys = {}
     for key, generated in model.model_json_schema()["properties"].items():
@@ -136,46 +127,3 @@ def _as_written(generated: Schema) -> Schema:
             {"pattern": _WITH_UNIT} if kind != "size" else {}
         )
     return dict(sorted(value.items()))
-
-
-def key_table(name: str) -> str:
-    """One table's keys, in Markdown. For `collectives`: each key once, with the tables that have it."""
-    models: dict[str, Any] = {table: section(table) for table in COLLECTIVES} if name == "collectives" else {}
-    models = models or {name: {"faults": Fault, "levels": Level, **FABRICS}.get(name) or section(name)}
-    rows: dict[str, str] = {}
-    for table, model in models.items():
-        for key, value in _keys(table, model).items():
-            default = f"`{json.dumps(value['default'])}`" if "default" in value else ""
-            needed = "needed" if model.model_fields[key].is_required() else default
-            owners = [f"`{other}`" for other in models if key in models[other].model_fields]
-            only = f" For {', '.join(owners)}." * (len(owners) < len(models) - 1)
-            rows.setdefault(
-                key, f"| `{key}` | {_in_words(value)} | {needed} | {value['description']}{only} |"
-            )
-    return "\n".join(["| Key | Value | Default | Meaning |", "|---|---|---|---|", *rows.values()])
-
-
-def _in_words(value: Schema) -> str:
-    if "title" in value:
-        return value["title"]
-    if "enum" in value:
-        return ", ".join(f"`{choice}`" for choice in value["enum"])
-    if choices := value.get("anyOf"):
-        if choices[-1].get("items") == choices[0]:
-            return f"{_in_words(choices[0])}, or a list"
-        return " or ".join(dict.fromkeys(map(_in_words, choices)))
-    if value["type"] == "array":
-        return "list"
-    return " or ".join(
-        _WORDS[kind] for kind in ([value["type"]] if type(value["type"]) is str else value["type"])
-    )
-
-
-def with_key_tables(page: str) -> str:
-    """The page, with a fresh table between each `<!-- keys of NAME -->` and `<!-- end of keys -->`."""
-    return re.sub(
-        r"(<!-- keys of (\w+) -->\n).*?(<!-- end of keys -->)",
-        lambda found: f"{found[1]}{key_table(found[2])}\n{found[3]}",
-        page,
-        flags=re.S,
-    )

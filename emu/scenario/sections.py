@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from importlib import import_module
 
-from emu.algorithms.schedules.collectives import COLLECTIVES
 from emu.scenario.collectives import table_of
 from emu.scenario.fields import Section
+from emu.schedule.collectives import COLLECTIVES
 
 # Imported on demand: most scenarios have no use for the last ones.
 _OTHERS = {

@@ -8,12 +8,12 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import WithJsonSchema
 
-from emu.algorithms.choosing.registry import names
-from emu.algorithms.schedules.collectives import COLLECTIVES, Goal, usual_spelling
 from emu.common.names import nearest, plain
 from emu.common.units import parse_size
 from emu.errors import ScenarioError
 from emu.scenario.fields import Factor, Field, Moment, Section, reader
+from emu.schedule.collectives import COLLECTIVES, Goal, usual_spelling
+from emu.search.registry import names
 
 MOST_PASSES = 1000
 # The rivals of the ring that libraries have too. Each one's schedule is written by a function of its name.

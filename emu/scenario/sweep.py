@@ -8,11 +8,11 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from emu.algorithms.choosing.registry import takes
-from emu.algorithms.schedules.collectives import COLLECTIVES
 from emu.errors import CapacityError, ScenarioError
 from emu.scenario.document import RIVALS, Document, assign, is_parameter
 from emu.scenario.sections import SECTIONS, section
+from emu.schedule.collectives import COLLECTIVES
+from emu.search.registry import takes
 
 MAX_POINTS = 10_000
 

@@ -11,8 +11,8 @@ from emu.common.units import show_size
 from emu.errors import CapacityError, ScenarioError
 from emu.machine.build import build
 from emu.numerics.formats import TENSOR_FORMATS
-from emu.reports import nccl_table
 from emu.reports.cells import show
+from emu.reports.text import nccl_table
 from emu.results import Result, Runs
 from emu.runtime.parent.capacity import check_tensors
 from emu.scenario.document import Document, assign

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from math import inf
 
-from emu.algorithms.choosing.contest import BUDGET
-from emu.algorithms.choosing.registry import Algorithm
-from emu.algorithms.libraries.entrants import LIBRARIES, entrants_for
 from emu.errors import ScenarioError
 from emu.numerics.formats import WIRE_FORMATS, is_float
 from emu.numerics.precision import Precision
@@ -16,6 +13,9 @@ from emu.planning.tuning import ErrorLimit, tune
 from emu.results import Result
 from emu.scenario.call_spec import CallSpec
 from emu.scenario.model import Point
+from emu.search.contest import BUDGET
+from emu.search.registry import Algorithm
+from emu.sweeps.entrants import LIBRARIES, entrants_for
 from emu.timing.conditions import Conditions
 
 

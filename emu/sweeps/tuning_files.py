@@ -8,7 +8,7 @@ from pathlib import Path
 
 from emu.common.textfiles import write_text
 from emu.errors import ScenarioError
-from emu.reports.tuning_files import NCCL_COLLECTIVES, nccl_file, openmpi_file
+from emu.reports.export.tuning_files import NCCL_COLLECTIVES, nccl_file, openmpi_file
 from emu.results import Result, Runs
 from emu.scenario.model import Point, Scenario
 

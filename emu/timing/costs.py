@@ -7,14 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from emu.algorithms.schedules import schedule as ops
-from emu.algorithms.schedules.schedule import Schedule
 from emu.machine.folding import Folding, fold
 from emu.machine.inside import Access
 from emu.machine.model import Ends, Machine
 from emu.machine.routes import Route, Routes
 from emu.numerics.precision import Precision
 from emu.scenario.software import size_for_passes
+from emu.schedule import schedule as ops
+from emu.schedule.schedule import Schedule
 from emu.timing.events import GIVE, TAKE, TRANSMIT, WORK
 from emu.timing.locality import EIGHTHS, Locality, locality
 

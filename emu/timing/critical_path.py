@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.algorithms.schedules.schedule import COMPUTE, LOAD
 from emu.machine.model import Ends
 from emu.machine.routes import Routes
+from emu.schedule.schedule import COMPUTE, LOAD
 from emu.timing.conditions import Conditions
 from emu.timing.costs import Costs, entry_seconds, is_local_work
 from emu.timing.events import ENDED, GIVE, MOVED, STARTED, TRANSMIT, WORKED

@@ -7,10 +7,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from emu.algorithms.schedules import schedule as ops
-from emu.algorithms.schedules.schedule import Schedule
 from emu.common.compiling import compiled
 from emu.machine.model import Machine
+from emu.schedule import schedule as ops
+from emu.schedule.schedule import Schedule
 from emu.timing.compiled import WORTH_COMPILING
 from emu.timing.logical_clock import tick
 

@@ -9,10 +9,10 @@ from weakref import WeakSet
 
 import numpy as np
 
-from emu.algorithms.schedules.schedule import END, SEND
 from emu.common.units import show_time
 from emu.errors import CapacityError
 from emu.machine.model import Machine
+from emu.schedule.schedule import END, SEND
 from emu.timing.conditions import Conditions, Planted
 from emu.timing.costs import Costs
 from emu.timing.events import ENDED, MOVED

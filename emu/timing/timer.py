@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from emu.algorithms.schedules.schedule import END
 from emu.machine.model import Machine
 from emu.machine.routes import Routes
+from emu.schedule.schedule import END
 from emu.timing import compiled, events
 from emu.timing.costs import Costs
 from emu.timing.events import Tables

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import replace
 
-from emu.algorithms.schedules.schedule import LOAD
 from emu.common.units import show_time
 from emu.machine.build import build
 from emu.machine.model import Machine
+from emu.schedule.schedule import LOAD
 from emu.timing.conditions import Conditions
 from emu.timing.costs import Costs, entry_seconds
 from emu.timing.critical_path import split

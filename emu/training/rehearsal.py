@@ -8,12 +8,12 @@ import numpy as np
 
 from emu.common.host import available_memory
 from emu.errors import CapacityError
+from emu.ledger.accounts import Hold
+from emu.ledger.calls import Calls, Entry, receive
+from emu.ledger.failures import blocking_fault, fault_error
+from emu.ledger.ledger import Ledger
+from emu.ledger.records import Communicator, Compute, Finding, Finish, Form, Pattern
 from emu.planning.planner import Planner
-from emu.runtime.parent.accounts import Hold
-from emu.runtime.parent.calls import Calls, Entry, receive
-from emu.runtime.parent.failures import blocking_fault, fault_error
-from emu.runtime.parent.ledger import Ledger
-from emu.runtime.protocol import Communicator, Compute, Finding, Finish, Form, Pattern
 from emu.scenario.collectives import CallTables
 from emu.timing.conditions import Conditions
 from emu.training.recipe import Recipe

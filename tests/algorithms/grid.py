@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 import emu.algorithms
-from emu.algorithms.choosing.registry import names
-from emu.algorithms.schedules.collectives import COLLECTIVES
+from emu.schedule.collectives import COLLECTIVES
+from emu.search.registry import names
 
 OWN = [
     (collective, name)

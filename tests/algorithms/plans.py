@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from emu.algorithms.schedules.collectives import COLLECTIVES, Goal
 from emu.machine.build import build
 from emu.planning.plan import make_plan
 from emu.scenario.collectives import CallTables
 from emu.scenario.model import Scenario
+from emu.schedule.collectives import COLLECTIVES, Goal
 from emu.timing.conditions import Conditions
 
 BUILT_IN = (

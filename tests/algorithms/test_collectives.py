@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from emu import CheckError, ScenarioError, broadcast
-from emu.algorithms.schedules.collectives import COLLECTIVES
-from emu.algorithms.schedules.layout import Layout
-from emu.algorithms.schedules.recording import record
 from emu.checker.proof import prove
+from emu.schedule.collectives import COLLECTIVES
+from emu.schedule.layout import Layout
+from emu.schedule.recording import record
 from tests.algorithms.grid import VARIANTS, cases, expected, label
 from tests.algorithms.plans import goal, plan
 from tests.checker.interpreter import interpret

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import emu
-from emu.algorithms.choosing.reference import with_algorithm_tables
+from docs.generate.algorithm_tables import with_algorithm_tables
 from tests.algorithms.grid import OWN, TUNED
 from tests.algorithms.plans import plan, traffic
 from tests.support import ROOT
@@ -119,4 +119,4 @@ def test_the_tree_says_when_it_cuts_its_segments_short(monkeypatch):
 
 def test_the_manuals_tables_are_those_of_the_registry():
     page = (ROOT / "docs" / "reference" / "algorithms.md").read_text(encoding="utf-8")
-    assert "| `bruck` |" in page and with_algorithm_tables(page) == page, "run docs/generate.py"
+    assert "| `bruck` |" in page and with_algorithm_tables(page) == page, "run docs/generate/"

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 import emu
 from emu.algorithms.allreduce.fmcc_rt import _choice
-from emu.algorithms.choosing.fmcc_model import Estimate, Settings
-from emu.algorithms.choosing.fmcc_tuner import shapes
-from emu.algorithms.schedules import schedule as ops
 from emu.machine.build import build
 from emu.planning.plan import context_for
 from emu.scenario.model import Scenario
+from emu.schedule import schedule as ops
+from emu.search.fmcc_model import Estimate, Settings
+from emu.search.fmcc_tuner import shapes
 from emu.timing.conditions import Conditions
 from emu.timing.events import ENDED, STARTED
 from emu.timing.timer import Timer

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from emu.algorithms.schedules.schedule import SEND, SIGNAL
+from emu.schedule.schedule import SEND, SIGNAL
 from tests.algorithms.grid import cases, expected, label
 from tests.algorithms.plans import plan
 from tests.checker.interpreter import interpret

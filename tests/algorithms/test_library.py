@@ -8,7 +8,7 @@ import cloudpickle
 import pytest
 
 import emu
-from emu.algorithms.choosing.registry import Algorithm
+from emu.search.registry import Algorithm
 from tests.algorithms.plans import plan, tables
 
 MINE = """\
@@ -154,6 +154,6 @@ def test_an_endless_loop_of_operations_is_stopped(monkeypatch):
         while True:
             world.send(data, 0)
 
-    monkeypatch.setattr("emu.algorithms.schedules.recorder.MAX_OPERATIONS_PER_RANK", 1000)
+    monkeypatch.setattr("emu.schedule.recorder.MAX_OPERATIONS_PER_RANK", 1000)
     with pytest.raises(emu.CapacityError, match="a loop that does not end"):
         emu.check(tables([2], endless))

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from emu.algorithms.choosing.fmcc_tuner import shapes
-from emu.algorithms.schedules.recorder import COLUMNS
+from emu.schedule.recorder import COLUMNS
+from emu.search.fmcc_tuner import shapes
 from tests.algorithms.plans import BUILT_IN, plan
 from tests.checker.interpreter import sums_right
 

@@ -7,13 +7,13 @@ import pytest
 from scipy.optimize import linprog
 
 import emu
-from emu.algorithms.choosing.registry import Algorithm
-from emu.algorithms.trees.candidates import Grower
-from emu.algorithms.trees.overlay import Overlay, Tree
-from emu.algorithms.trees.packing import optimum
-from emu.algorithms.trees.shares import Deadline, select, share
-from emu.algorithms.trees.spanning import Arborescences
 from emu.planning.plan import context_for
+from emu.search.registry import Algorithm
+from emu.search.trees.candidates import Grower
+from emu.search.trees.overlay import Overlay, Tree
+from emu.search.trees.packing import optimum
+from emu.search.trees.shares import Deadline, select, share
+from emu.search.trees.spanning import Arborescences
 from emu.timing.conditions import Conditions
 from tests.algorithms.plans import plan_on
 from tests.machine.networks import (
@@ -217,7 +217,7 @@ def test_fair_shares_by_hand():
 
 
 def test_trees_with_few_chunks_say_how_many_would_be_faster(monkeypatch):
-    monkeypatch.setattr("emu.algorithms.trees.choice._SHARINGS", 1)
+    monkeypatch.setattr("emu.search.trees.choice._SHARINGS", 1)
     cluster = {"nodes": 12, "nodes_per_rack": 4, "uplink_bandwidth": "5 Gbit/s"}
     quick = predict(cluster, "mtree")
     advised = predict(cluster, {"name": "mtree", "chunks": int(quick.warnings[0].split()[-3])})
@@ -254,7 +254,7 @@ def test_the_ordered_ring_finds_a_hidden_cycle():
 
 
 def test_a_handful_of_trees_stands_in_only_where_it_keeps_the_rate(monkeypatch):
-    monkeypatch.setattr("emu.algorithms.trees.choice._SHARINGS", 1)  # so that any packing is too crowded
+    monkeypatch.setattr("emu.search.trees.choice._SHARINGS", 1)  # so that any packing is too crowded
 
     def trees(cluster, **given):
         allreduce = {"algorithm": {"name": "tree_packing", **given}, "size": "64 MiB"}

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import emu
-from emu.algorithms.trees import pipeline
+from emu.search.trees import pipeline
 from tests.algorithms.plans import plan_on
 from tests.machine.networks import both_ways, cycle, machine, one_way, random_links
 from tests.support import SCENARIOS

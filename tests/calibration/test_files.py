@@ -1,7 +1,7 @@
 import pytest
 
 from emu import ScenarioError
-from emu.calibration.files import read_file
+from emu.calibration.readers.files import read_file
 
 TIMES = {64: 20.5, 4096: 24.25, 2**20: 130.75, 2**26: 7000.0}
 INFO = "node1:25:86 [0] NCCL INFO NET/OFI 4 2 float is not a row"

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from emu.algorithms.schedules import schedule as ops
+from emu.schedule import schedule as ops
 
 GIVES = {ops.SEND: "message", ops.SIGNAL: "signal"}
 TAKES = {ops.RECEIVE: "message", ops.RECEIVE_REDUCE: "message", ops.WAIT: "signal"}

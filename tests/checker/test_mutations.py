@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from emu import CheckError
-from emu.algorithms.choosing.registry import names
-from emu.algorithms.schedules import schedule as ops
-from emu.algorithms.schedules.collectives import COLLECTIVES
-from emu.algorithms.schedules.recorder import COLUMNS
 from emu.checker.proof import prove
 from emu.machine.build import build
 from emu.planning.plan import make_plan
 from emu.scenario.model import Scenario
+from emu.schedule import schedule as ops
+from emu.schedule.collectives import COLLECTIVES
+from emu.schedule.recorder import COLUMNS
+from emu.search.registry import names
 from emu.timing.conditions import Conditions
 from tests.algorithms.plans import plan
 from tests.checker.interpreter import sums_right

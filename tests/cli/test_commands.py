@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import emu
-from emu.cli.reference import commands_page
+from docs.generate.commands_page import commands_page
 from tests.support import ROOT, SCENARIOS, command, runs_of, write
 
 FIELDS = """label point algorithm parameters nodes ranks size_bytes count op seed dtype wire accumulate
@@ -93,5 +93,5 @@ def test_every_public_name_exists():
 
 def test_the_page_of_commands_is_fresh():
     page = (ROOT / "docs" / "reference" / "commands.md").read_text(encoding="utf-8")
-    assert page == commands_page(), "run: python docs/generate.py"
+    assert page == commands_page(), "run: python -m docs.generate"
     assert "|  |" not in page, "an argument has no help"

@@ -6,9 +6,9 @@ import tracemalloc
 import pytest
 
 import emu
-from emu.algorithms.schedules.parts import Parts
-from emu.algorithms.schedules.recording import record
 from emu.planning.planner import Planner
+from emu.schedule.parts import Parts
+from emu.schedule.recording import record
 from emu.timing.conditions import Conditions
 from emu.timing.critical_path import account
 from emu.timing.what_if import doubled, in_words, next_purchases

@@ -3,8 +3,8 @@
 import pytest
 
 import emu
-from emu.algorithms.choosing.registry import names
 from emu.scenario.software import WITH_OWN_PASSES
+from emu.search.registry import names
 
 WIRE = {"bandwidth": "1 GB/s", "latency": "10 us", "message_overhead": "0 s", "core_bandwidth": "1 GB/s"}
 

@@ -1,8 +1,8 @@
 """Times a schedule that need not be a collective."""
 
-from emu.algorithms.schedules.recording import record
 from emu.numerics.precision import Precision
 from emu.scenario.faults import Fault
+from emu.schedule.recording import record
 from emu.timing.conditions import Conditions
 from emu.timing.costs import price
 from emu.timing.timeline import play

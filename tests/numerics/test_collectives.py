@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from emu.algorithms.choosing.registry import names
-from emu.algorithms.schedules.collectives import COLLECTIVES
 from emu.errors import ScenarioError
 from emu.numerics.verify import expect
+from emu.schedule.collectives import COLLECTIVES
+from emu.search.registry import names
 from tests.algorithms.plans import plan
 from tests.numerics.graphs import generated
 

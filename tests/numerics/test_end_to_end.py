@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import emu
-from emu.algorithms.choosing.registry import names
-from emu.algorithms.schedules.collectives import COLLECTIVES
 from emu.numerics.formats import COMPRESSED, FLOATS
 from emu.numerics.precision import ROUNDINGS, Precision
+from emu.schedule.collectives import COLLECTIVES
+from emu.search.registry import names
 from tests.numerics.graphs import generated
 
 STUDY = Path(__file__).parents[2] / "scenarios" / "precision-study.toml"

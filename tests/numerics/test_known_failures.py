@@ -8,8 +8,8 @@ import pytest
 from ml_dtypes import bfloat16
 
 import emu
-from emu.algorithms.choosing.registry import names
 from emu.numerics.formats import TENSOR_FORMATS, WIRE_FORMATS, numpy_dtype
+from emu.search.registry import names
 
 every_algorithm = pytest.mark.parametrize("algorithm", names())
 

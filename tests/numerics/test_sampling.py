@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import emu
-from emu.algorithms.schedules.collectives import COLLECTIVES
 from emu.numerics.data import generate
 from emu.numerics.verify import expect
 from emu.planning import rounding
 from emu.planning.rounding import sample_errors
+from emu.schedule.collectives import COLLECTIVES
 from tests.algorithms.plans import plan, tables
 
 WIRES = ["float32", "bfloat16", "float8_e4m3", "int8_block", "mxfp8", "topk", "sign"]

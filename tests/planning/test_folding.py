@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import emu
-from emu.algorithms.choosing.context import Choice
-from emu.algorithms.choosing.registry import Algorithm
-from emu.algorithms.schedules.symmetry import shifts
 from emu.machine.build import build
 from emu.planning.plan import make_plan
 from emu.scenario.call_spec import CallSpec
 from emu.scenario.model import Scenario
+from emu.schedule.symmetry import shifts
+from emu.search.context import Choice
+from emu.search.registry import Algorithm
 from emu.timing.conditions import Conditions
 from tests.algorithms.grid import VARIANTS, label
 

@@ -5,7 +5,7 @@ import pytest
 
 import emu
 from emu.reports import charts
-from emu.reports.page import as_html
+from emu.reports.html.page import as_html
 from tests.reports.browser import CHROMIUM, Browser
 
 HOSTILE = "</title><script>console.error(1)</script><img src=x.png> $\\frac$ " + "w" * 90

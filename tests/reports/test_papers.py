@@ -10,7 +10,8 @@ from markdown_it import MarkdownIt
 
 import emu
 from emu.common.units import show_time
-from emu.reports import charts, pivot
+from emu.reports import charts
+from emu.reports.text import pivot
 from tests.reports.contests import tuned
 
 ODD = r"_a $\frac$ <b>|*x* & 50% [y](z) #1 ~^--`"

@@ -6,14 +6,15 @@ import pytest
 from jsonschema import Draft7Validator
 
 import emu
-from emu.algorithms.schedules.collectives import COLLECTIVES
+from docs.generate.key_tables import with_key_tables
 from emu.scenario.fabric import FABRICS
 from emu.scenario.model import Scenario
-from emu.scenario.schema import json_schema, with_key_tables
+from emu.scenario.schema import json_schema
 from emu.scenario.sections import SECTIONS
+from emu.schedule.collectives import COLLECTIVES
 from tests.support import ROOT, SCENARIOS
 
-STALE = "run: python docs/generate.py"
+STALE = "run: python -m docs.generate"
 PAGE = (ROOT / "docs" / "reference" / "scenarios.md").read_text(encoding="utf-8")
 
 

@@ -8,14 +8,16 @@ import pytest
 from pydantic import TypeAdapter, ValidationError
 
 import emu
-from emu.reports import comparison, page, pivot, plotting
+from docs.generate.field_tables import with_field_tables
+from emu.reports import comparison, plotting
+from emu.reports.export.spreadsheet import as_csv, as_records
+from emu.reports.html import page
 from emu.reports.messages import messages
-from emu.reports.spreadsheet import as_csv, as_records
 from emu.reports.stored import read
-from emu.reports.table import as_text
+from emu.reports.text import pivot
+from emu.reports.text.table import as_text
 from emu.results import Runs
 from emu.results.parts import Amount
-from emu.results.reference import with_field_tables
 from emu.results.runs import ROW_KINDS
 from emu.results.stored import about
 from tests.reports.contests import tuned
@@ -24,7 +26,7 @@ from tests.support import ROOT
 
 def test_the_manual_has_every_field():
     manual = (ROOT / "docs" / "reference" / "results.md").read_text(encoding="utf-8")
-    assert with_field_tables(manual) == manual, "run: python docs/generate.py"
+    assert with_field_tables(manual) == manual, "run: python -m docs.generate"
     fields = [name for table in (*(kind() for kind in ROW_KINDS), emu.Results()) for name in table.as_dict()]
     assert [name for name in fields if f"`{name}`" not in manual] == []
 

@@ -9,9 +9,9 @@ import pytest
 import emu
 from emu.common.units import show_time
 from emu.reports import comparison
-from emu.reports.page import as_html
-from emu.reports.spreadsheet import as_csv
-from emu.reports.table import as_text
+from emu.reports.export.spreadsheet import as_csv
+from emu.reports.html.page import as_html
+from emu.reports.text.table import as_text
 from tests.support import SCENARIOS
 
 opened = emu.Results.from_dict

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from emu.reports import trace
+from emu.reports.export import trace
 
 
 def nanoseconds(microseconds):

@@ -2,7 +2,7 @@ import re
 
 import emu
 from emu.reports import comparison, winners
-from emu.reports.page import as_html
+from emu.reports.html.page import as_html
 from tests.reports.contests import tuned
 
 KIB, MIB = 2**10, 2**20

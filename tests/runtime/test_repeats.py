@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import emu
-from emu.runtime.parent.traffic import Traffic
+from emu.ledger.traffic import Traffic
 from emu.runtime.protocol import Envelope
 from emu.runtime.rank.mailbox import Line
 

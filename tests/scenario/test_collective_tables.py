@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import emu
-from emu.algorithms.schedules.collectives import COLLECTIVES, EVERYONE, Goal
 from emu.scenario.document import parse_setting
 from emu.scenario.model import Scenario
+from emu.schedule.collectives import COLLECTIVES, EVERYONE, Goal
 
 CLUSTER = {"cluster": {"nodes": 3}}
 

@@ -10,7 +10,7 @@ import pytest
 import emu
 from emu import ScenarioError
 from emu.algorithms.libraries.openmpi_algorithms import OPEN_MPI
-from emu.algorithms.schedules.schedule import SEND
+from emu.schedule.schedule import SEND
 from emu.sweeps.tuning_files import TuningFiles
 from tests.algorithms.plans import goal, plan
 from tests.support import command, write

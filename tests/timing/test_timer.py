@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import emu
 from benchmarks.kernel_links import MEASURED, errors
-from emu.algorithms.schedules.recording import record
 from emu.machine.build import build
 from emu.numerics.precision import Precision
 from emu.scenario.cluster import ClusterSettings
+from emu.schedule.recording import record
 from emu.timing import compiled
 from emu.timing.costs import price
 from emu.timing.events import ENDED

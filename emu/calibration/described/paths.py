@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from emu.algorithms.schedules.schedule import LOAD
 from emu.calibration.described.figures import Figures
 from emu.calibration.described.loads import fullness
 from emu.calibration.described.prices import SAMPLES, Paths, Prices
 from emu.calibration.paths import on_knots
 from emu.scenario.software import size_for_passes
+from emu.schedule.schedule import LOAD
 from emu.timing.costs import Costs, entry_seconds, is_local_work
 from emu.timing.events import ENDED, GIVE, MOVED, STARTED, TRANSMIT, WORKED
 from emu.timing.locality import EIGHTHS

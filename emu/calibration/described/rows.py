@@ -9,12 +9,10 @@ from statistics import median
 
 import numpy as np
 
-from emu.algorithms.choosing.registry import Algorithm, names
-from emu.algorithms.schedules.user_code import is_reference
 from emu.calibration.described.description import Description
 from emu.calibration.layouts import placed_rows
-from emu.calibration.measurements import BETWEEN_NODES, Measurement, Probe, Reading
 from emu.calibration.probes import of_one_memory
+from emu.calibration.readers.measurements import BETWEEN_NODES, Measurement, Probe, Reading
 from emu.calibration.selection import (
     Call,
     Options,
@@ -30,6 +28,8 @@ from emu.common.names import nearest, plain
 from emu.errors import ScenarioError
 from emu.machine.build import build
 from emu.numerics.formats import TENSOR_FORMATS
+from emu.schedule.user_code import is_reference
+from emu.search.registry import Algorithm, names
 
 # Names that only Open MPI has. A file with one of them is taken to be of Open MPI throughout.
 _OPEN_MPI_NAMES = {

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from emu.algorithms.schedules.collectives import COLLECTIVES
 from emu.calibration.described.model import FittedMachine
 from emu.calibration.described.rows import Rows
-from emu.calibration.measurements import Reading
 from emu.calibration.model import exact_size
+from emu.calibration.readers.measurements import Reading
 from emu.calibration.scenario import (
     EXAMPLE_SIZE,
     PER_DOUBLING_ASSUMED,
@@ -29,6 +28,7 @@ from emu.calibration.solver import Fit
 from emu.calibration.trust import LEANED_ON, fingerprint
 from emu.common.textfiles import printable_name
 from emu.scenario.cluster import ClusterSettings
+from emu.schedule.collectives import COLLECTIVES
 
 _TOO_FAST = 0.2  # rows that a stated rate holds back by this much cast doubt on the description
 _OVERLAPPED = 0.3  # a latency_factor below this is more than any protocol saves

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import resource
 
-from emu.algorithms.schedules.layout import Layout
 from emu.common.host import available_memory, processes_left
 from emu.common.units import show_size
 from emu.errors import CapacityError
 from emu.numerics.precision import Precision
 from emu.runtime.parent.spawn import raise_descriptor_limit
+from emu.schedule.layout import Layout
 from emu.transports.memory import free_space
 
 _RANK_BYTES = 8 * 2**20  # a rank's own memory, beyond its tensors

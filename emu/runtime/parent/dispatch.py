@@ -13,13 +13,14 @@ from operator import add
 import numpy as np
 
 from emu.errors import EmuError
+from emu.ledger.calls import Call, Entry
+from emu.ledger.records import SEND, Form
 from emu.planning.plan import Plan
 from emu.results import Job
-from emu.runtime.parent.calls import Call, Entry
 from emu.runtime.parent.placement import Place, Placement
 from emu.runtime.parent.processes import RankProcesses
 from emu.runtime.parent.session import Session
-from emu.runtime.protocol import SEND, Done, Form
+from emu.runtime.protocol import Done
 
 _MOST_AHEAD, _AHEAD_BYTES = 256, 2**16  # calls of one form, and their bytes for each rank
 # All forms together may hold so many bytes ahead. Each is charged for the program that it keeps loaded.

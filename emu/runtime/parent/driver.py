@@ -10,15 +10,16 @@ from statistics import fmean
 from typing import Any
 
 from emu.errors import DeadlockError, EmuError, RankFailedError, RankLeftError
+from emu.ledger import failures
+from emu.ledger.calls import Calls
+from emu.ledger.records import Finish
 from emu.results import Job, RankReport
-from emu.runtime.parent import failures
-from emu.runtime.parent.calls import Calls
 from emu.runtime.parent.dispatch import Dispatch
 from emu.runtime.parent.intake import Intake
 from emu.runtime.parent.processes import RankProcesses
 from emu.runtime.parent.wall import Pacer, strike
 from emu.runtime.parent.watch import Sleepers, Watch, waiting_for
-from emu.runtime.protocol import Abort, Answer, Exited, Fail, Finish, JobOrder, Join, Pacing, Script, Work
+from emu.runtime.protocol import Abort, Answer, Exited, Fail, JobOrder, Join, Pacing, Script, Work
 from emu.scenario.run import RunSettings
 from emu.timing.conditions import Conditions, Planted
 

@@ -5,28 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from emu.runtime.parent.accounts import Hold, Withdrawal
-from emu.runtime.parent.calls import Calls, Entry, receive
+from emu.ledger.accounts import Hold, Withdrawal
+from emu.ledger.calls import Calls, Entry, receive
+from emu.ledger.ledger import Ledger
+from emu.ledger.records import SEND, Communicator, Compute, Finding, Form, Switch
 from emu.runtime.parent.dispatch import Dispatch
-from emu.runtime.parent.ledger import Ledger
 from emu.runtime.parent.wall import Pacer
 from emu.runtime.protocol import (
-    SEND,
     Abandon,
     Answer,
     Ask,
     Cancel,
-    Communicator,
-    Compute,
     Declare,
     Done,
-    Finding,
     Flow,
-    Form,
     Free,
     Listen,
     Post,
-    Switch,
     Wait,
     Warn,
 )

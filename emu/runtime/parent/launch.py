@@ -15,8 +15,8 @@ import cloudpickle
 
 from emu.common.shipping import pack_call
 from emu.errors import CheckError, EmuError, RankFailedError, ScenarioError
+from emu.ledger.calls import Calls
 from emu.results import Job
-from emu.runtime.parent.calls import Calls
 from emu.runtime.parent.dilation import judge_pace
 from emu.runtime.parent.dispatch import Dispatch
 from emu.runtime.parent.driver import Driver, new_job, plain_order

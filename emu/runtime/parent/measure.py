@@ -10,18 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from emu.errors import RankFailedError
+from emu.ledger.calls import Calls
+from emu.ledger.records import Communicator, Form
 from emu.machine.model import Machine
 from emu.numerics.verify import Expected, Verdict
 from emu.planning.plan import Plan
 from emu.planning.predict import advise, describe_plan, describe_timelines
 from emu.results import Result
-from emu.runtime.parent.calls import Calls
 from emu.runtime.parent.dilation import HEADROOM, dilation_for, judge_pace, until_on_time
 from emu.runtime.parent.dispatch import Dispatch
 from emu.runtime.parent.driver import Driver, new_job, plain_order
 from emu.runtime.parent.placement import Place, Placement
 from emu.runtime.parent.session import Session
-from emu.runtime.protocol import Communicator, Form, OneCall
+from emu.runtime.protocol import OneCall
 from emu.scenario.call_spec import CallSpec
 from emu.scenario.collectives import CallTables
 from emu.scenario.run import RunSettings

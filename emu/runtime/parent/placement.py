@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from emu.ledger.records import Form
 from emu.numerics.formats import numpy_dtype
 from emu.numerics.verify import Expected, expect
 from emu.runtime.parent.capacity import check_memory
 from emu.runtime.parent.processes import RankProcesses
 from emu.runtime.parent.session import LoadedProgram
-from emu.runtime.protocol import Form, Grant
+from emu.runtime.protocol import Grant
 from emu.transports.memory import ALIGNMENT, Arena, free_space
 
 

@@ -14,7 +14,6 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from emu.algorithms.schedules.layout import Layout
 from emu.errors import CapacityError, EmuError, RankFailedError, RankTimeoutError
 from emu.runtime.parent.capacity import check_processes
 from emu.runtime.parent.spawn import Spawned
@@ -30,6 +29,7 @@ from emu.runtime.protocol import (
     StartRanks,
     StartSwitch,
 )
+from emu.schedule.layout import Layout
 from emu.transports.channel import Channel
 from emu.transports.clock import Clock
 from emu.transports.memory import Arena, Segment, open_segment, unlink

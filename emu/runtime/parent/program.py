@@ -8,11 +8,11 @@ from math import inf
 
 import numpy as np
 
-from emu.algorithms.schedules import schedule as ops
 from emu.common.collector import without_collector
 from emu.numerics.arithmetic import STATISTICS
 from emu.planning.plan import Plan
 from emu.runtime import steps
+from emu.schedule import schedule as ops
 from emu.transports.memory import aligned
 
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from emu.algorithms.schedules.layout import Layout
 from emu.errors import CheckError, ScenarioError
 from emu.planning.plan import Plan
 from emu.planning.planner import Planner
@@ -19,6 +18,7 @@ from emu.runtime.parent.processes import RankProcesses
 from emu.runtime.parent.program import Program
 from emu.runtime.parent.spawn import spawn
 from emu.runtime.protocol import Load, Preload
+from emu.schedule.layout import Layout
 from emu.timing.costs import Costs
 
 if TYPE_CHECKING:

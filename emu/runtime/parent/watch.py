@@ -12,9 +12,10 @@ import psutil
 
 from emu.common.units import show_time
 from emu.errors import RankFailedError, RankTimeoutError
+from emu.ledger.records import Compute, Switch
 from emu.runtime.parent.processes import RankProcesses, Report
 from emu.runtime.parent.wall import Pacer
-from emu.runtime.protocol import Ask, Compute, Ping, Pong, Switch
+from emu.runtime.protocol import Ask, Ping, Pong
 
 _BUSY_ALLOWANCE = 3  # ranks that compute but say nothing get this many timeouts
 _GLANCE = 0.1  # seconds between looks at ranks that may be asleep

@@ -10,20 +10,16 @@ from hashlib import blake2b
 import numpy as np
 
 from emu.errors import EmuError
+from emu.ledger.records import SEND, Communicator, Finish, Form, Pattern
 from emu.runtime.protocol import (
-    SEND,
     UNPACED,
     Abandon,
     Cancel,
-    Communicator,
     Declare,
     Envelope,
-    Finish,
-    Form,
     Grant,
     JobOrder,
     Listen,
-    Pattern,
     Post,
     Stamp,
     Wait,

@@ -10,13 +10,13 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from emu.algorithms.schedules.views import View
 from emu.common.names import plain
 from emu.common.shipping import pack
+from emu.ledger.records import Form
 from emu.numerics.formats import name_of
-from emu.runtime.protocol import Form
 from emu.runtime.rank.agent import Pending
 from emu.runtime.rank.member import Member, movable
+from emu.schedule.views import View
 
 Counts = Sequence[int] | None
 _LOGICAL = {"land": "min", "lor": "max", "lxor": "bxor"}  # on values that are 0 or 1

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from emu.errors import MismatchError
+from emu.ledger.records import RECEIVE, SEND, Form, Pattern
 from emu.numerics.formats import numpy_dtype
-from emu.runtime.protocol import RECEIVE, SEND, Form, Pattern
 from emu.runtime.rank.agent import Pending
 from emu.runtime.rank.collectives import Collectives
 from emu.runtime.rank.handle import Handle, Status, call_site, seconds_of

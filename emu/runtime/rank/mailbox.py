@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections import OrderedDict, defaultdict
 
-from emu.runtime.protocol import Envelope, Pattern
+from emu.ledger.records import Pattern
+from emu.runtime.protocol import Envelope
 
 
 class Line:

@@ -14,7 +14,8 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from emu.runtime.protocol import Abort, Communicator, Form, Free, Warn
+from emu.ledger.records import Communicator, Form
+from emu.runtime.protocol import Abort, Free, Warn
 from emu.runtime.rank.agent import Agent, Pending
 from emu.runtime.rank.handle import Handle, call_site, seconds_of
 

@@ -10,20 +10,8 @@ from itertools import count
 from typing import Any
 
 from emu.errors import EmuError
-from emu.runtime.protocol import (
-    UNPACED,
-    Answer,
-    Ask,
-    Compute,
-    Fail,
-    Finding,
-    JobOrder,
-    Join,
-    Pacing,
-    Pattern,
-    Stamp,
-    Switch,
-)
+from emu.ledger.records import Compute, Finding, Pattern, Switch
+from emu.runtime.protocol import UNPACED, Answer, Ask, Fail, JobOrder, Join, Pacing, Stamp
 from emu.runtime.rank.pacing import after, catch_up
 from emu.runtime.rank.progress import Lane, Progress
 

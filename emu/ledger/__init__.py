@@ -1,0 +1,1 @@
+"""Emulated time for programs. It knows no process and no socket."""

@@ -1,0 +1,241 @@
+"""Makes calls out of what each rank enters, plans them, and shows both sides when ranks differ."""
+
+from __future__ import annotations
+
+import zlib
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from math import inf
+from typing import Any
+from weakref import WeakValueDictionary
+
+import cloudpickle
+import numpy as np
+
+from emu.errors import MismatchError
+from emu.ledger.records import RECEIVE, SEND, Communicator, Form, Pattern
+from emu.numerics.formats import FLOATS
+from emu.numerics.precision import Precision
+from emu.planning.plan import Plan
+from emu.planning.planner import Planner
+from emu.scenario.call_spec import BYTES, CallSpec
+from emu.scenario.collectives import CallTables
+from emu.schedule.collectives import Goal
+from emu.timing.conditions import Conditions
+from emu.timing.timeline import play
+
+_COMPARED = ("name", "dtype", "op", "root", "shape", "key", "options")
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    """One rank's entry into a call. Times are the ledger's."""
+
+    rank: int
+    form: Form
+    site: str
+    call: Call | None = None  # a receive has none until a message matches it
+    key: int = 0  # the rank's own names for the call
+    use: int = 0
+    pattern: Pattern | None = None  # of a receive
+    open: bool = False  # its message is chosen when that arrives, not when it is sent
+    admitted: bool = False
+    abandoned: bool = False
+    came: float | None = None  # before any fault's delay
+    entered: float | None = None
+    ended: float | None = None
+    flipped: Sequence[int] = ()  # operations of the schedule that a fault corrupts
+
+    def __str__(self) -> str:
+        form, details = self.form, []
+        if form.dtype and form.name != "barrier":
+            details.append(f"{form.elements} elements of {form.dtype}")
+        if self.pattern:
+            _, source, tag = self.pattern
+            details.append("from any rank" if source is None else f"from rank {source}")
+            details += [] if tag == 0 else ["any tag" if tag is None else f"tag {tag}"]
+        elif self.call and form.name == SEND:
+            details += [f"to rank {form.target}"] + [f"tag {self.call.tag}"] * bool(self.call.tag)
+        else:
+            named = {"op": form.op, "root": form.root, "counts": form.counts or None, "shape": form.shape}
+            named["key"] = form.key and repr(form.key)
+            details += [f"{name} {value}" for name, value in named.items() if value not in (None, "")]
+            details += [form.options] * bool(form.options)
+        return f"{form.name}({', '.join(details)}) at {self.site}"
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """A collective of a group, or a message with its send and its receive."""
+
+    form: Form  # of the entry that says most about it
+    members: Sequence[int]
+    sequence: int  # in its group, or between its two ranks with its tag; from 1
+    number: int  # the same in every run, for random draws
+    tag: int = 0
+    entries: list[Entry] = field(default_factory=list)
+    unplanned: list[Entry] = field(default_factory=list)  # admitted before its counts were known
+    plan: Plan | None = None
+    disputed: bool = False  # its ranks disagree, so it goes no further
+
+    def __str__(self) -> str:
+        group = self.form.group
+        named = f" of {group.name}" if group.name else ""
+        if self.form.name == SEND:
+            return f"message {self.sequence} between ranks {self.members[0]} and {self.members[-1]}{named}"
+        return f"call {self.sequence}" + (f" of the group {list(group.members)}" if group.members else named)
+
+    def is_known_from(self, entries: Sequence[Entry]) -> bool:
+        """Whether the last of these entries makes its counts known."""
+        form = entries[-1].form
+        if form.counts is None:
+            return True
+        return len(entries) == len(self.members) if form.name == "all_to_all" else bool(form.counts)
+
+
+class Calls:
+    """The n-th collective of each member of a group is one call."""
+
+    def __init__(self, planner: Planner, tables: CallTables, conditions: Conditions, proved: bool) -> None:
+        self._planner, self._tables, self._proved = planner, tables, proved
+        self._everyone, self._first_number = range(len(conditions.calls)), conditions.calls[0]
+        self._made: Counter[Hashable] = Counter()
+        self._spec = lru_cache(maxsize=1024)(self._make_spec)
+        self._plans = WeakValueDictionary[Hashable, Plan]()  # quicker than the planner for calls that repeat
+        self.incomplete: dict[tuple[Communicator, int], Call] = {}  # collectives that some have yet to enter
+        self.warnings: dict[str, None] = {}
+        self.disputes: list[MismatchError] = []  # in the order of the host
+
+    def enter(self, entry: Entry, tag: int = 0) -> Entry:
+        """Give a rank's next collective or send its call."""
+        form, group = entry.form, entry.form.group
+        line = (form.source, form.target, tag) if form.name == SEND else None
+        sequence = self._made[entry.rank, group, line] = self._made[entry.rank, group, line] + 1
+        call = None if line else self.incomplete.get((group, sequence))
+        if call is None:
+            members = sorted({form.source, form.target}) if line else group.members or self._everyone
+            number = _first_number(group, line) + self._first_number + sequence
+            call = Call(form, members, sequence, number, tag)
+            if not line:
+                self.incomplete[group, sequence] = call
+        entry.call = call
+        call.entries.append(entry)
+        if form != call.form:
+            others = [next(other for other in call.entries if other.form is call.form)]
+            if call.form.counts == () and form.counts:
+                call.form, others = form, call.entries[:-1]
+            for other in others:
+                if not _agree(call, entry, other):
+                    call.disputed = True
+                    self.disputes.append(mismatch(call, entry, other))
+        if not line and len(call.entries) == len(call.members):
+            del self.incomplete[group, sequence]
+        return entry
+
+    def admit(self, entry: Entry, conditions: Conditions, time: float) -> list[Entry]:
+        """A rank has come to a call at this time. Plan it if possible, and return who may now run it."""
+        call, entry.admitted = entry.call, True
+        assert call
+        if call.disputed or (entry.form.name == SEND and len(call.members) == 1):  # nothing moves
+            return []
+        call.unplanned.append(entry)
+        if call.plan is None:
+            if not call.is_known_from(call.unplanned):
+                return []
+            counts = call.form.counts
+            if counts is not None and call.form.name == "all_to_all":
+                counts = tuple(each.form.counts for each in sorted(call.entries, key=lambda each: each.rank))  # type: ignore[misc]
+            call.plan = self._plans.get((call.form, counts)) or self._plan(
+                call.form, counts, conditions.before_entry(entry.rank, time)
+            )
+        ready, call.unplanned = call.unplanned, []
+        for each in ready if conditions.faults else ():
+            _corrupt(each, call.plan, conditions, time)
+        return ready
+
+    def _plan(self, form: Form, counts: Any, moment: Conditions) -> Plan:
+        plan = self._planner.plan(self._spec(form, counts), moment, proved=self._proved)
+        self.warnings |= dict.fromkeys(plan.choice.warnings)
+        if moment.steady:
+            self._plans[form, counts] = plan
+        return plan
+
+    def _make_spec(self, form: Form, counts: Any) -> CallSpec:
+        if form.name == SEND:  # even an empty message takes its time
+            return CallSpec.message(form.source, form.target, max(form.elements * form.itemsize, 1))
+        tables, members = self._tables, form.group.members or self._everyone
+        if form.packed_options:  # from our own ranks
+            tables = tables.changed(form.name, cloudpickle.loads(form.packed_options))
+        settings = tables[form.name]
+        if form.name == "barrier":
+            return settings.spec(members)
+        collective, scale = settings.collective, 1
+        dtype = {"bool": "uint8", "float8_e4m3fn": "float8_e4m3"}.get(form.dtype, form.dtype)
+        if collective.reduces:
+            precision = Precision.of(dtype, form.op)
+            if dtype in FLOATS and precision.op in ("sum", "avg"):
+                precision = settings.precision(dtype, form.op)
+        elif dtype in FLOATS and settings.wire is not None:
+            precision = settings.precision(dtype)
+        else:
+            precision, scale = BYTES, form.itemsize
+        if counts is None:
+            count = form.elements * scale * (len(members) if collective.before == "block" else 1)
+            goal = Goal(collective, len(members), count, form.root or 0)
+        else:
+            goal = Goal.uneven(collective, np.array(counts, np.int64) * scale, form.root or 0)
+        return CallSpec(goal, precision, settings.algorithm, members)
+
+
+def receive(rank: int, pattern: Pattern, site: str, like: Form | None = None, open: bool = False) -> Entry:
+    return Entry(rank, like or Form(RECEIVE, pattern.group), site, pattern=pattern, open=open)
+
+
+def mismatch(call: Call, *entries: Entry) -> MismatchError:
+    sides = sorted(entries, key=lambda entry: entry.rank)
+    lines = [f"  rank {entry.rank}: {entry}" for entry in sides]
+    return MismatchError("\n".join([f"ranks disagree on {call}:", *lines]), sides[1].rank)
+
+
+def check_agreement(call: Call, entry: Entry) -> None:
+    """With those that entered before it in emulated time, so that every run names the same two ranks."""
+    for other in sorted(call.entries, key=lambda each: each.rank):
+        if other.entered is not None and not _agree(call, entry, other):
+            raise mismatch(call, entry, other)
+
+
+def _agree(call: Call, one: Entry, other: Entry) -> bool:
+    ours, theirs = one.form, other.form
+    if any(getattr(ours, name) != getattr(theirs, name) for name in _COMPARED):
+        return False
+    if ours.counts is None or theirs.counts is None:
+        return (ours.counts, ours.elements) == (theirs.counts, theirs.elements)
+    for unaware, counts in ((one, theirs.counts), (other, ours.counts)):
+        if counts and not unaware.form.counts:
+            return unaware.form.elements == counts[call.members.index(unaware.rank)]
+    return ours.counts == theirs.counts or ours.name == "all_to_all"
+
+
+@lru_cache(maxsize=4096)
+def _first_number(group: Communicator, line: tuple[int, int, int] | None) -> int:
+    """Jitter and stochastic rounding are drawn by it, so its spelling is part of a result's bits."""
+    members = group.members and list(group.members)
+    name = repr([sorted(line[:2]), line[0], line[2], members] if line else [members])
+    return zlib.crc32((name + group.name).encode()) << 24
+
+
+def _corrupt(entry: Entry, plan: Plan, conditions: Conditions, time: float) -> None:
+    """A `corrupt` fault hits its target's first message from its start on.
+
+    Bytes move before they are timed, so the message is found by timing the call alone, from now.
+    """
+    due = [p for p in conditions.faults if p.fault.kind == "corrupt" and p.fired is None and p.start < inf]
+    for planted in (planted for planted in due if entry.rank in planted.ranks):
+        ahead = conditions.before_entry(entry.rank, time)
+        twin = ahead.faults[conditions.faults.index(planted)]
+        ahead.faults = [other for other in ahead.faults if other is twin or other.fault.kind != "corrupt"]
+        for op in play(plan.costs, ahead).corrupted:
+            if plan.costs.rank[op] == entry.rank:
+                planted.fired, entry.flipped = twin.fired, [*entry.flipped, op]

@@ -1,0 +1,1 @@
+"""Files for other tools: figures, CSV, traces and libraries' tuning files."""

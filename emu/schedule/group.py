@@ -1,0 +1,376 @@
+"""The vocabulary of algorithms: a group of ranks, seen from one of them, on one of its lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from math import isfinite
+from operator import index
+
+import numpy as np
+
+from emu.schedule import schedule as ops
+from emu.schedule.members import Members
+from emu.schedule.protocol import Protocol
+from emu.schedule.recorder import WIDTH, Recorder
+from emu.schedule.views import Blocks, View
+
+Peers = int | Sequence[int] | np.ndarray
+
+
+class Group:
+    """Each method records one operation for this rank. Peers are numbered within the group, from 0.
+
+    Messages and signals match first in, first out per source, target and tag, in the order in which
+    the algorithm writes them. An operation on an empty view is not recorded.
+    """
+
+    __slots__ = ("_lane", "_me", "_members", "_nic", "_recorder", "rank", "size")
+
+    def __init__(self, recorder: Recorder, members: Members, me: int, lane: int, nic: int = -1) -> None:
+        self._recorder, self._members, self._me, self._lane = recorder, members, me, lane
+        self._nic = nic
+        self.rank = members.position(me)
+        self.size = len(members.ranks)
+
+    # Subgroups
+
+    @property
+    def node_sizes(self) -> tuple[int, ...]:
+        """How many ranks the group has on each of its nodes."""
+        return self._members.node_sizes
+
+    @property
+    def smallest_node(self) -> int:
+        """The fewest ranks on any node: cuts that cross the network must come from this."""
+        return self._members.smallest_node
+
+    @property
+    def node_index(self) -> int:
+        """This rank's node, among the group's nodes."""
+        return self._members.node_index.item(self.rank)
+
+    @property
+    def node(self) -> Group:
+        """The group's ranks on this rank's node."""
+        node = self.node_index
+        return self._part(("node", node), lambda: self._members.at(self._members.on_node(node)))
+
+    @property
+    def across_nodes(self) -> Group:
+        """The ranks that have this rank's position in their node, one for each node that has one."""
+        local, members = self.node.rank, self._members
+        return self._part(("across", local), lambda: members.at(members.across_nodes(local)))
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """The names of a node's levels, outermost first."""
+        return self._recorder.layout.parts.names
+
+    def level(self, name: str) -> Group:
+        """The group's ranks in this rank's part of that level. "nic" gives those that share its NIC."""
+        node, part_of = self.node, self._recorder.part_of(name)
+        part = part_of[self._me]
+        return node._part((name, "part", part), lambda: node._members.by_part(name, part_of)[part])
+
+    def across(self, name: str) -> Group:
+        """The ranks of this node that have this rank's position in their part of that level."""
+        node, position = self.node, self.level(name).rank
+        parts = node._members.by_part(name, self._recorder.part_of(name)).values()
+        return node._part(
+            (name, "across", position), lambda: [p[position] for p in parts if len(p) > position]
+        )
+
+    @property
+    def nics(self) -> int:
+        """How many NICs a node has."""
+        return self._recorder.layout.parts.nics
+
+    @property
+    def nic(self) -> int:
+        """The NIC of this node that the group's messages use: this rank's nearest, unless `via` named one."""
+        return self._nic if self._nic >= 0 else int(self._recorder.layout.places.nic[self._me])
+
+    def via(self, nic: int) -> Group:
+        """This group on the same lane, whose sends leave and receives arrive by that NIC of the node."""
+        if not 0 <= index(nic) < self.nics:
+            raise IndexError(f"there is no NIC {nic} in a node that has {self.nics}")
+        return Group(self._recorder, self._members, self._me, self._lane, nic)
+
+    def starting_at(self, root: int) -> Group:
+        """This group, renumbered in the same circular order so that `root` is rank 0."""
+        ranks = self._members.ranks
+        self._peer(root)
+        return self._part(("starting at", root), lambda: [*ranks[root:], *ranks[:root]]) if root else self
+
+    def rank_at(self, node_index: int, position: int = 0) -> int:
+        """This group's number for the rank at that position of that node."""
+        return self._members.on_node(node_index).item(position)
+
+    def subgroup(self, ranks: Sequence[int]) -> Group:
+        """The given ranks of this group, this one among them, renumbered in the given order."""
+        return self._part(_key(ranks), lambda: self._chosen(ranks))
+
+    def _chosen(self, ranks: Sequence[int]) -> Sequence[int]:
+        if isinstance(ranks, range) and ranks and ranks.step > 0:
+            self._peer(ranks[0])
+            self._peer(ranks[-1])
+            return self._members.ranks[ranks.start : ranks.stop : ranks.step]
+        return [self._peer(rank) for rank in ranks]
+
+    def without(self, ranks: Sequence[int]) -> Group:
+        """This group less the given ranks."""
+        members = self._members
+        return self._part(
+            ("without", _key(ranks)), lambda: members.at(np.delete(np.arange(self.size), ranks))
+        )
+
+    def _part(self, key: Hashable, ranks: Callable[[], Sequence[int]]) -> Group:
+        parts = self._members.parts
+        if key not in parts:
+            parts[key] = Members(self._recorder.layout.node_of, ranks())
+        return Group(self._recorder, parts[key], self._me, self._lane, self._nic)
+
+    # Memory
+
+    def scratch(self, count: int) -> View:
+        """New, unwritten memory of this rank."""
+        recorder = self._recorder
+        recorder.scratches += 1
+        key, node = recorder.scratches, recorder.node_of[self._me]
+        return View(recorder.buffer(self._me, key, node, f"scratch{key}", _length(count)), 0, count)
+
+    def shared(self, name: Hashable, count: int) -> View:
+        """Memory of this node: each of its ranks that gives the same name gets the same buffer."""
+        node = self._recorder.node_of[self._me]
+        return View(
+            self._recorder.buffer(-1 - node, name, node, f"shared {name!r}", _length(count)), 0, count
+        )
+
+    def peer_view(self, rank: int, view: View) -> View:
+        """The same part of the data (or of the n-th scratch) of another rank of this node."""
+        recorder, peer = self._recorder, self._local_peer(rank)
+        owner, key = recorder.buffer_keys[view.buffer]
+        if owner < 0:
+            return view
+        like = recorder.buffers[view.buffer]
+        buffer = recorder.buffer(peer, key, like.node, like.name, view.start + view.count)
+        return View(buffer, view.start, view.count)
+
+    # Messages
+
+    def send(self, view: View, to: int, tag: Hashable = 0) -> None:
+        """Send the view's present value. The lane goes on when the last byte has left."""
+        self._message(ops.SEND, view, to, tag)
+
+    def receive(self, view: View, source: int, tag: Hashable = 0) -> None:
+        """Overwrite the view with a message."""
+        self._message(ops.RECEIVE, view, source, tag)
+
+    def receive_reduce(self, view: View, source: int, tag: Hashable = 0) -> None:
+        """Combine a message into the view."""
+        self._message(ops.RECEIVE_REDUCE, view, source, tag)
+
+    def exchange(
+        self,
+        sent: View | Sequence[View],
+        to: Peers,
+        received: View | Sequence[View],
+        source: Peers,
+        *,
+        reduce: bool = False,
+        tag: Hashable = 0,
+    ) -> None:
+        """A send and then a receive. Given blocks or lists, one such step for each, recorded in bulk."""
+        if isinstance(sent, View) or isinstance(received, View):
+            sent, received = [_view(sent)], [_view(received)]
+        if len(sent) != len(received):
+            raise ValueError(f"exchange has {len(sent)} views to send, and {len(received)} to receive")
+        recorder, kind = self._open_recorder(), ops.RECEIVE_REDUCE if reduce else ops.RECEIVE
+        me, lane, number, site, nic = self._me, self._lane, self._tag(tag), recorder.site(), self._nic
+        if isinstance(sent, Blocks) and isinstance(received, Blocks):
+            used = np.count_nonzero(sent.counts) + np.count_nonzero(received.counts)
+            recorder.make_room(me, int(used))
+            rows = np.empty((len(sent), 2, WIDTH), np.int64)
+            sides = ((ops.SEND, sent, to), (kind, received, source))
+            rows[:] = [
+                (action, me, lane, 0, number, 0, blocks.whole.buffer, 0, -1, 0, site, nic)
+                for action, blocks, _ in sides
+            ]
+            for side, (_, blocks, peers) in enumerate(sides):
+                rows[:, side, 3], rows[:, side, 5] = self._peers(peers, 1), blocks.counts
+                rows[:, side, 7] = blocks.starts + blocks.whole.start
+            rows = rows if used == 2 * len(sent) else rows[rows[:, :, 5] != 0]
+            recorder.rows.frombytes(rows.data.cast("B") if used else b"")
+            return
+        recorder.make_room(me, 0)
+        add, steps, rest = recorder.rows.fromlist, len(sent), (-1, 0, site, nic)
+        for out, right, into, left in zip(
+            sent, self._peers(to, steps), received, self._peers(source, steps), strict=True
+        ):
+            if out.count:
+                add([ops.SEND, me, lane, right, number, out.count, out.buffer, out.start, *rest])
+            if into.count:
+                add([kind, me, lane, left, number, into.count, into.buffer, into.start, *rest])
+
+    # Inside a node
+
+    def copy(self, into: View, source: View) -> None:
+        """Overwrite one view of this node with another."""
+        self._local(ops.COPY, into, source)
+
+    def stage(self, into: View, source: View) -> None:
+        """A copy that takes no time: it stands for a buffer that real libraries are given beside `data`."""
+        if any(self._recorder.buffers[_view(view).buffer].owner != self._me for view in (into, source)):
+            raise ValueError("stage works within one rank's own memory: between ranks, use copy")
+        self._local(ops.COPY, into, source, ops.STAGED)
+
+    def _put_back(self, into: View, source: View) -> None:
+        """A copy that a library is spared if it is given a second buffer for the result."""
+        self._local(ops.COPY, into, source, ops.PUT_BACK)
+
+    def reduce(self, into: View, source: View) -> None:
+        """Combine one view of this node into another."""
+        self._local(ops.REDUCE, into, source)
+
+    def signal(self, to: int, tag: Hashable = 0) -> None:
+        """Tell a rank of this node, or another lane of this rank, that this lane has come this far."""
+        self._record(ops.SIGNAL, self._local_peer(to), self._tag(tag))
+
+    def wait(self, source: int, tag: Hashable = 0) -> None:
+        """Hold this lane until the matching signal."""
+        self._record(ops.WAIT, self._local_peer(source), self._tag(tag))
+
+    def compute(self, seconds: float) -> None:
+        """Keep this rank's core busy."""
+        if not (isfinite(seconds) and 0 <= seconds < 1e6):
+            raise ValueError(f"compute takes seconds from 0 to a million, not {seconds}")
+        self._record(ops.COMPUTE, self._me, 0, round(seconds * ops.PICOSECONDS))
+
+    def use(self, protocol: Protocol) -> None:
+        """Price the whole call as a GPU library's kernel that speaks this protocol."""
+        self._recorder.protocol = protocol
+
+    # Lanes
+
+    def lane(self) -> Group:
+        """This group on a new lane, which starts from this point and then advances by itself."""
+        return self._new_lane(self._nic)
+
+    def at_switch(self, tier: int) -> Group:
+        """A new lane that runs in the switch of that tier above this NIC. Tier 0 is inside the node."""
+        return self._new_lane(self.nic % self.nics + self.nics * (1 + tier))
+
+    def _new_lane(self, nic: int) -> Group:
+        recorder = self._recorder
+        other = Group(recorder, self._members, self._me, recorder.new_lane(), nic)
+        recorder.open_lanes.add(other._lane)
+        self._hand_over(other)
+        return other
+
+    def join(self, *lanes: Group) -> None:
+        """Hold this lane until the others have ended. The call's return joins any that are left."""
+        for other in lanes:
+            if other._lane == self._lane or other._lane not in self._recorder.open_lanes:
+                raise ValueError("join takes lanes that lane() started and that have not been joined")
+            other._hand_over(self)
+            self._recorder.open_lanes.remove(other._lane)
+
+    def run(self, algorithm: Callable[[Group, View], None], data: View) -> None:
+        """Run a whole algorithm as one step of this lane: any lanes that it leaves open are joined."""
+        recorder = self._recorder
+        before = recorder.lanes
+        algorithm(self, data)
+        left = sorted(lane for lane in recorder.open_lanes if lane >= before)
+        self.join(*(Group(recorder, self._members, self._me, lane) for lane in left))
+
+    def _hand_over(self, other: Group) -> None:
+        tag = self._tag(None)  # each wait is written right after its signal, so one tag serves them all
+        self._record(ops.SIGNAL, self._me, tag)
+        other._record(ops.WAIT, self._me, tag)
+
+    # Recording
+
+    def cite(self, file: str, place: str) -> None:
+        """Have errors and traces give this place as the source of this rank's operations from here on."""
+        self._recorder.cite(file, place)
+
+    def _message(self, kind: int, view: View, rank: int, tag: Hashable) -> None:
+        peer = self._peer(rank)
+        if _view(view).count:
+            self._record(kind, peer, self._tag(tag), view.count, view.buffer, view.start)
+
+    def _local(self, kind: int, into: View, source: View, tag: int = 0) -> None:
+        if _view(into).count != _view(source).count:
+            raise ValueError(f"cannot {ops.KIND_NAMES[kind]} {source.count} elements into {into.count}")
+        if into.buffer == source.buffer and 0 < abs(into.start - source.start) < into.count:
+            raise ValueError(f"cannot {ops.KIND_NAMES[kind]} between views that overlap: {source} and {into}")
+        if into.count:
+            self._record(
+                kind, self._me, tag, into.count, into.buffer, into.start, source.buffer, source.start
+            )
+
+    def _record(
+        self,
+        kind: int,
+        peer: int,
+        tag: int,
+        count: int = 0,
+        buffer: int = -1,
+        start: int = 0,
+        source: int = -1,
+        source_start: int = 0,
+    ) -> None:
+        recorder = self._open_recorder()
+        me, lane, rows, site = self._me, self._lane, recorder.rows, recorder.site()
+        rows.fromlist(
+            [kind, me, lane, peer, tag, count, buffer, start, source, source_start, site, self._nic]
+        )
+        if len(rows) > recorder.full_at:
+            recorder.make_room(me, 0)
+
+    def _open_recorder(self) -> Recorder:
+        recorder = self._recorder
+        if self._lane != recorder.main_lane and self._lane not in recorder.open_lanes:
+            raise ValueError("this lane has ended: it was joined, or it belongs to another rank")
+        return recorder
+
+    def _tag(self, tag: Hashable) -> int:
+        tags = self._recorder.tags
+        return tags.setdefault(tag, len(tags))
+
+    def _peer(self, rank: int) -> int:
+        if not 0 <= rank < self.size:
+            raise IndexError(f"there is no rank {rank} in a group of {self.size}")
+        return self._members.ranks[rank]
+
+    def _peers(self, ranks: Peers, steps: int) -> list[int] | np.ndarray:
+        """One peer for all steps, or one for each."""
+        if not isinstance(ranks, Iterable):
+            return [self._peer(ranks)] * steps
+        if isinstance(ranks, np.ndarray) and len(ranks):
+            self._peer(ranks.min())
+            self._peer(ranks.max())
+            return self._members.array[ranks]
+        return [self._peer(rank) for rank in ranks]
+
+    def _local_peer(self, rank: int) -> int:
+        peer, node_of = self._peer(rank), self._recorder.node_of
+        if node_of[peer] != node_of[self._me]:
+            raise ValueError(f"rank {peer} is on another node than rank {self._me}: send it a message")
+        return peer
+
+
+def _key(ranks: Sequence[int]) -> Hashable:
+    return ranks if isinstance(ranks, range | tuple) else tuple(ranks)
+
+
+def _view(view: object) -> View:
+    if not isinstance(view, View):
+        raise TypeError(f"expected a view such as `data` or `blocks[0]`, not {type(view).__name__}")
+    return view
+
+
+def _length(count: int) -> int:
+    if index(count) < 0:
+        raise ValueError(f"a buffer cannot have {count} elements")
+    return count

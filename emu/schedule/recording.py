@@ -1,0 +1,112 @@
+"""Calls an algorithm once for each rank, and returns the schedule that it wrote."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from emu.errors import CapacityError, EmuError, ScenarioError
+from emu.schedule import schedule as ops
+from emu.schedule.collectives import Goal
+from emu.schedule.group import Group
+from emu.schedule.layout import Layout
+from emu.schedule.members import Members
+from emu.schedule.phases import double, fold
+from emu.schedule.recorder import RankTooLongError, Recorder
+from emu.schedule.schedule import Schedule
+from emu.schedule.symmetry import Symmetry
+from emu.schedule.user_code import explain
+from emu.schedule.views import View
+
+# Called as (world, data), with those of the collective's `arguments` that it has parameters for.
+Writer = Callable[..., None]
+
+MAX_OPERATIONS = 40_000_000
+_SAMPLED_FROM = 32  # ranks
+
+
+def record(
+    write: Writer,
+    layout: Layout,
+    goal: Goal,
+    *,
+    statistics: int = 0,
+    limit: int = MAX_OPERATIONS,
+    symmetry: Symmetry | None = None,
+    sites: bool = True,
+) -> Schedule:
+    """Record `write`, after an all-reduce of that many `statistics` if there are any.
+
+    With a `symmetry`, only its stand-ins are recorded. Without `sites`, operations lack their source lines.
+    """
+    ranks: Sequence[int] = range(layout.ranks)
+    if symmetry:
+        ranks = [rank for node in sorted(symmetry.nodes[:, 0].tolist()) for rank in layout.ranks_of(node)]
+    if len(ranks) >= _SAMPLED_FROM:  # refuse a hopeless schedule before it has filled the memory
+        allowance = int(1.5 * limit / len(ranks))
+        sample = [ranks[at] for at in (len(ranks) // 3, len(ranks) // 2 + 1, -1)]
+        trial = _Recording(write, Recorder(layout, False, allowance), goal, statistics, sample)
+        if (fewest := min(map(trial.at_least, sample))) > allowance:
+            raise _too_large(f"over {fewest * len(ranks):,}", limit)
+    call = _Recording(write, Recorder(layout, sites), goal, statistics, ranks)
+    for done, rank in enumerate(ranks, 1):
+        call.write_rank(rank)
+        if len(call.recorder) > limit:
+            raise _too_large(f"about {len(call.recorder) * len(ranks) // done:,}", limit)
+    schedule = call.recorder.finish(goal, range(len(ranks), len(ranks) * (1 + bool(statistics))), symmetry)
+    return replace(schedule, writer=getattr(getattr(write, "func", write), "__name__", ""))
+
+
+def _too_large(operations: str, limit: int) -> CapacityError:
+    cure = "Use fewer ranks, larger chunks, or an algorithm with fewer messages"
+    if limit < MAX_OPERATIONS:
+        cure += f"; `emu predict` times up to {MAX_OPERATIONS:,} where it needs no proof"
+    return CapacityError(f"the schedule needs {operations} operations, and the limit is {limit:,}. {cure}.")
+
+
+class _Recording:
+    def __init__(
+        self, write: Writer, recorder: Recorder, goal: Goal, statistics: int, ranks: Sequence[int]
+    ) -> None:
+        self.write, self.goal, self.statistics = write, goal, statistics
+        self.arguments = inspect.signature(write).parameters.keys() & goal.collective.arguments
+        if goal.counts is not None and not self.arguments - {"root"}:
+            needed = goal.collective.arguments[-1]
+            raise ScenarioError(f"the counts differ by rank, so the algorithm needs a parameter `{needed}`")
+        self.recorder, self.members = recorder, Members(recorder.layout.node_of, range(recorder.layout.ranks))
+        for name, count in (("data", goal.elements), ("statistics", statistics))[: 1 + bool(statistics)]:
+            for rank in ranks:
+                recorder.buffer(rank, name, recorder.node_of[rank], name, count)
+
+    def _own(self, rank: int, name: str, count: int) -> View:
+        return View(self.recorder.buffer(rank, name, self.recorder.node_of[rank], name, count), 0, count)
+
+    def at_least(self, rank: int) -> int:
+        """A rank's operations, counted until they are too many."""
+        try:
+            return self.write_rank(rank)
+        except RankTooLongError as error:
+            self.recorder.open_lanes.clear()
+            return error.operations
+
+    def write_rank(self, rank: int) -> int:
+        """Record one rank, and return how many operations it has."""
+        recorder, members, data = self.recorder, self.members, self._own(rank, "data", self.goal.elements)
+        before = len(recorder)
+        world = Group(recorder, members, rank, recorder.begin_rank())
+        world._record(ops.BEGIN, rank, 0)
+        if self.statistics:
+            figures = self._own(rank, "statistics", self.statistics)
+            world._record(ops.MEASURE, rank, 0, figures.count, figures.buffer)
+            fold(world, figures, double)
+        world._record(ops.LOAD, rank, 0, data.count, data.buffer)
+        try:
+            self.write(world, data, **{name: self.goal.argument(name, data) for name in self.arguments})
+        except EmuError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise explain(error, f"while writing rank {rank}'s schedule") from error
+        world.join(*(Group(recorder, members, rank, lane) for lane in sorted(recorder.open_lanes)))
+        world._record(ops.END, rank, 0, data.count, data.buffer)
+        return len(recorder) - before
