@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from os import PathLike
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from emu.common.textfiles import check_outputs
 from emu.errors import ScenarioError
 from emu.reports.results import Results
 from emu.scenario.model import Scenario, Source
-from emu.sweeps.driver import Spread, refuse_if_all_bad, sweep
+from emu.sweeps.driver import Spread, guard_files, refuse_if_all_bad, sweep
 from emu.sweeps.points import Task
 from emu.sweeps.tuning_files import TuningFiles
 
@@ -55,8 +53,9 @@ def tune(
     `nccl`, only that library's algorithms compete, and its tuning file is written there.
     """
     files = TuningFiles.of(openmpi=openmpi, nccl=nccl)
-    check_outputs(files.paths.values(), [Path(scenario)] if isinstance(scenario, str | PathLike) else [])
-    results = _sweep(Task("tune", budget=budget), scenario, overrides, files.contests, **options)
+    results = _sweep(
+        Task("tune", budget=budget), scenario, overrides, files.contests, files.paths.values(), **options
+    )
     files.write(results)
     return results
 
@@ -71,6 +70,7 @@ def _sweep(
     source: Source,
     overrides: Mapping[str, Any] | None,
     adapt: Callable[[Scenario], Scenario] = lambda loaded: loaded,
+    outputs: Iterable[Path] = (),
     /,
     **options: Any,
 ) -> Results:
@@ -81,6 +81,8 @@ def _sweep(
         overrides = {**(overrides or {}), "run.clock": clock}
     scenario = adapt(Scenario.load(source, overrides, command))
     results = Results((), scenario.filled(), command)
-    results.heading = sweep(scenario, task, results, Spread(**options))
+    spread = Spread(**options)
+    results.inputs = guard_files(scenario, task, spread, outputs)
+    results.heading = sweep(scenario, task, results, spread)
     refuse_if_all_bad(scenario, results)
     return results

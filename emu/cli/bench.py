@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from emu.cli.options import Settings, option
-from emu.cli.output import Outputs, inputs_of
+from emu.cli.output import Outputs
 from emu.common.names import nearest, plain
 from emu.common.units import parse_size
 from emu.errors import CapacityError, ScenarioError
@@ -145,7 +145,7 @@ def bench_command(
     taken = {key for name in chosen for key in table_of(name).model_fields}
     overrides = {key: value for key, value in overrides.items() if plain(key).partition(".")[0] not in taken}
     loaded = _load(scenario, overrides | {key: value for key, value in given.items() if value is not None})
-    outputs.check(*inputs_of(loaded))
+    outputs.check(*loaded.files)
     loaded = replace(loaded, points=[point for point in loaded.points if point.collective in chosen])
 
     header = f"{span} warmup iters: 0 iters: {flags.iters} agg iters: 1 validation: {flags.check}"

@@ -20,7 +20,6 @@ from emu.reports.settings import SweptSettings
 from emu.reports.text.table import as_text
 from emu.results import Runs
 from emu.scenario.model import Scenario, blame
-from emu.scenario.sections import SECTIONS, section
 from emu.sweeps.driver import Progress, refuse_if_all_bad
 
 if TYPE_CHECKING:
@@ -46,6 +45,10 @@ class Outputs:
 
     def check(self, *inputs: Path) -> None:
         check_outputs(self.paths, inputs)
+        self.check_kinds()
+
+    def check_kinds(self) -> None:
+        """Each file's name ends as its kind of report needs."""
         self._reports()
 
     @property
@@ -98,19 +101,6 @@ def _note(path: Path, notes: list[str]) -> None:
         print(f"note: {path}: {note}", file=sys.stderr)
 
 
-def inputs_of(scenario: Scenario) -> set[Path]:
-    """The scenario's file and those that it names, which no output may replace."""
-    named = {scenario.name}
-    for point in scenario.points:
-        for name in set(SECTIONS) & point.variant.tables.keys():
-            table, kind = point.variant.tables[name], section(name)
-            values = ((key, table.get(key)) for key in kind.paths)
-            named |= {
-                value for key, value in values if isinstance(value, str) and kind.names_file(key, value)
-            }
-    return set(map(Path, named))
-
-
 def machines_of(scenario: Scenario, most: int) -> tuple[list[MachineFacts], int]:
     """The first few of the different machines in a sweep, and how many there are."""
     from emu.machine.description import describe
@@ -128,7 +118,6 @@ def carry_out(
     finish: Callable[[Runs], None] | None = None,
 ) -> None:
     """Let `work` fill in the results and return a heading; write what there is; exit with their status."""
-    outputs.check(*inputs_of(scenario))
     for note in scenario.notes():
         print(f"note: {note}", file=sys.stderr)
     results = Runs((), scenario.filled(), command)

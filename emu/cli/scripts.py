@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -31,7 +30,6 @@ def exec_command(
 ) -> None:
     """Run a script once per rank, as torchrun would. Everything after SCRIPT is the script's."""
     loaded = source.load("exec")
-    outputs.check(*() if module else [Path(script)])
     work = Script(script, tuple(arguments or ()), module)
     sweep_and_exit(loaded, "exec", outputs, SweepOptions(workers=1), script=work, hooks=HOOKS)
 

@@ -6,7 +6,7 @@ import json
 import sys
 
 from emu.cli.options import ScenarioOptions, without
-from emu.cli.output import Outputs, inputs_of, machines_of
+from emu.cli.output import Outputs, machines_of
 from emu.common.textfiles import write_text
 from emu.reports.cells import printable
 from emu.reports.text.machine_text import machine_as_text
@@ -19,7 +19,7 @@ MAX_MACHINES = 12
 def show_command(source: ScenarioOptions, outputs: Outputs) -> None:
     """Draw the machine: its switches, links, nodes and parts, and where ranks sit."""
     scenario = source.load("exec")  # as for a program, which may use any of the collectives' tables
-    outputs.check(*inputs_of(scenario))
+    outputs.check(*scenario.files)
     machines, total = machines_of(scenario, MAX_MACHINES)
     if outputs.html:
         from emu.reports.html.page import machines_page

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -11,7 +12,7 @@ from emu.cli.options import ScenarioOptions, SweepOptions, without
 from emu.cli.output import Outputs, carry_out
 from emu.results import Runs
 from emu.scenario.model import Scenario
-from emu.sweeps.driver import Spread, sweep
+from emu.sweeps.driver import Spread, guard_files, sweep
 from emu.sweeps.points import Task
 
 
@@ -28,7 +29,7 @@ def predict_command(
         bool, typer.Option("--errors", help="Also estimate the rounding errors, from a sample of elements.")
     ] = False,
 ) -> None:
-    """Compute times without starting processes, for thousands of ranks."""
+    """Compute times without starting processes, for up to two million ranks."""
     sweep_and_exit(source.load("predict"), "predict", outputs, spread, errors=errors)
 
 
@@ -49,10 +50,13 @@ def sweep_and_exit(
     outputs: Outputs,
     options: SweepOptions,
     finish: Callable[[Runs], None] | None = None,
+    also_written: Iterable[Path] = (),
     **settings: Any,
 ) -> None:
     task = Task(command, outputs.need_timelines, "stderr" if outputs.json else "stdout", **settings)
     spread = Spread(options.workers, options.dask, options.resume)
+    guard_files(scenario, task, spread, [*outputs.paths, *also_written])
+    outputs.check_kinds()
     carry_out(
         scenario,
         command,

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Annotated
 
 from emu.cli.options import ScenarioOptions, SweepOptions, option
-from emu.cli.output import Outputs, inputs_of
+from emu.cli.output import Outputs
 from emu.cli.sweeps import sweep_and_exit
-from emu.common.textfiles import check_outputs
 from emu.results import Runs
 from emu.search.contest import BUDGET
 from emu.sweeps.tuning_files import TuningFiles
@@ -41,12 +40,9 @@ def tune_command(
     """Find the fastest algorithm and parameters for each size and cluster."""
     files = TuningFiles.of(openmpi=openmpi, nccl=nccl)
     scenario = files.contests(source.load("tune"))
-    check_outputs(
-        [*files.paths.values(), *outputs.paths], [*inputs_of(scenario), *filter(None, [spread.resume])]
-    )
 
     def write(results: Runs) -> None:
         for note in files.write(results):
             print(note, file=sys.stderr)
 
-    sweep_and_exit(scenario, "tune", outputs, spread, write, budget=budget)
+    sweep_and_exit(scenario, "tune", outputs, spread, write, files.paths.values(), budget=budget)

@@ -37,15 +37,22 @@ def read_text(path: Path, limit: int) -> str:
 
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    """Each can be written, and none would replace another or an input."""
+    """The one guard for outputs: each can be written, and none would replace another or an input."""
     taken = [path.resolve() for path in inputs]
     for path in outputs:
         if str(path) == "-":
             raise ScenarioError('cannot write "-": name a file, or /dev/stdout')
-        if path.resolve() in taken:
+        if any(_is_same_file(path, other) for other in taken):
             raise ScenarioError(f"cannot write {path}: this command already uses that file")
+        if path.resolve().suffix == ".py" and path.is_file():  # no scenario names what its code imports
+            raise ScenarioError(f"cannot write {path}: it is Python code, which this command may import")
         taken.append(path.resolve())
         check_writable(path)
+
+
+def _is_same_file(path: Path, resolved: Path) -> bool:
+    """Some file systems ignore letter case, so two names may stand for one file."""
+    return path.resolve() == resolved or (path.is_file() and resolved.is_file() and path.samefile(resolved))
 
 
 def check_writable(path: Path) -> None:

@@ -6,7 +6,7 @@ Nothing is ever unpickled.
 
 from __future__ import annotations
 
-import json
+import io
 import math
 import re
 import tokenize
@@ -15,7 +15,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -28,7 +28,6 @@ from emu.numerics.kernels import STORAGE
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
 
-_MAX_HEADER = 16 << 20  # of a .safetensors file; ample for a tensor a rank
 _SAFETENSORS = {
     **{"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"},
     **{"F8_E4M3": "float8_e4m3", "F8_E5M2": "float8_e5m2"},
@@ -125,7 +124,7 @@ def _headers(file: IO[bytes], path: Path, ranks: int, dtype: str | None) -> tupl
     if start.startswith(np.lib.format.MAGIC_PREFIX):
         return [_npy("the array", lambda: nullcontext(file), size, dtype)], True
     if start[8:] == b"{" and start[4:8] == bytes(4):
-        arrays = _safetensors(file, size)
+        arrays = _safetensors(path)
     elif start.startswith(b"PK"):
         arrays = _npz(zipfile.ZipFile(file), dtype)
     elif start.startswith(b"\x80"):
@@ -221,31 +220,25 @@ def _npz(archive: zipfile.ZipFile, dtype: str | None) -> list[_Stored]:
     ]
 
 
-def _safetensors(file: IO[bytes], size: int) -> list[_Stored]:
-    """The safetensors package cannot give numpy bfloat16 or float8, and the format is one JSON header."""
-    length = int.from_bytes(file.read(8), "little")
-    if 8 + length > size:
-        raise ScenarioError(f"it is truncated: the header alone needs {8 + length} bytes, and it has {size}")
-    if length > _MAX_HEADER:
-        raise ScenarioError(f"its header has {length} bytes, past the limit of {_MAX_HEADER}")
-    header = json.loads(file.read(length))
-    header.pop("__metadata__", None)
-    arrays = []
-    for key, entry in header.items():
-        match entry:
-            case {"dtype": str(code), "shape": [*shape], "data_offsets": [int(start), int(stop)]} if all(
-                type(each) is int and each >= 0 for each in (*shape, start)
-            ):
-                if code not in _SAFETENSORS:
-                    raise ScenarioError(f"{key!r} has type {code}; the types are {', '.join(_SAFETENSORS)}")
-                offset = 8 + length + start
-                array = _Stored(
-                    repr(key), _SAFETENSORS[code], tuple(shape), lambda: nullcontext(file), offset
-                )
-                if stop - start != array.size_bytes:
-                    raise ValueError(f"the shape of {key!r} does not match its {stop - start} bytes")
-                array.check_within(size)
-                arrays.append(array)
-            case _:
-                raise ValueError(f"{key!r} lacks a valid dtype, shape or data_offsets")
-    return arrays
+def _safetensors(path: Path) -> list[_Stored]:
+    import safetensors
+
+    # The library cannot give numpy a float8 tensor, but it can give any tensor's bytes.
+    contents = cache(lambda: dict(safetensors.deserialize(path.read_bytes())))
+
+    def bytes_of(key: str) -> IO[bytes]:
+        return io.BytesIO(contents()[key]["data"])
+
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            views = {key: file.get_slice(key) for key in file.offset_keys()}
+            kinds = {key: (view.get_dtype(), tuple(view.get_shape())) for key, view in views.items()}
+    except safetensors.SafetensorError as error:
+        raise ValueError(error) from None
+    for key, (code, _) in kinds.items():
+        if code not in _SAFETENSORS:
+            raise ScenarioError(f"{key!r} has type {code}; the types are {', '.join(_SAFETENSORS)}")
+    return [
+        _Stored(repr(key), _SAFETENSORS[code], shape, partial(bytes_of, key), offset=0)
+        for key, (code, shape) in kinds.items()
+    ]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from emu.common.textfiles import check_outputs
 from emu.results import Runs
 
 _NOTEBOOK_ROWS = 200
@@ -14,6 +16,8 @@ _NOTEBOOK_ROWS = 200
 
 class Results(Runs):
     """The runs of a scenario, in order, with the scenario itself. It is a list."""
+
+    inputs: Sequence[Path] = ()  # the files that the runs came from, which `write` never replaces
 
     def records(self) -> list[dict[str, Any]]:
         """A flat dictionary for each row, with the columns of the CSV: for `pandas.DataFrame`."""
@@ -25,7 +29,9 @@ class Results(Runs):
         """Write the kind of file that the suffix names: .json, .csv, .html, .svg, .pdf, .png, .md or .tex."""
         from emu.reports.files import KINDS, check_kind, write_report
 
-        for note in write_report(self.as_stored(), Path(path), check_kind(Path(path), KINDS)):
+        kind = check_kind(Path(path), KINDS)
+        check_outputs([Path(path)], self.inputs)
+        for note in write_report(self.as_stored(), Path(path), kind):
             warnings.warn(f"{path}: {note}", stacklevel=2)
 
     def __str__(self) -> str:
@@ -38,7 +44,7 @@ class Results(Runs):
         from emu.reports.html.markup import html_table, text
 
         runs = self.as_stored()
-        notes = [f"The first {_NOTEBOOK_ROWS} of {len(runs):,} rows."] * (len(runs) > _NOTEBOOK_ROWS)
+        notes = [f"The first {_NOTEBOOK_ROWS} of {len(runs):,} rows."] if len(runs) > _NOTEBOOK_ROWS else []
         above, below = (
             "<br>".join(map(text, lines[:_NOTEBOOK_ROWS]))
             for lines in (sentences.preamble(runs), notes + messages.messages(runs))

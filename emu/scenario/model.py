@@ -67,8 +67,23 @@ class Point:
         return self.tables[self.collective]
 
     @property
+    def files(self) -> list[Path]:
+        """Those that it names: links, node files, tensors, models and algorithms."""
+        return sorted(set(_files_in(self.variant.tables)))
+
+    @property
     def label(self) -> str:
         return self.variant.label or self.call.algorithm.label
+
+
+def _files_in(value: Any) -> Iterator[Path]:
+    """Reading a scenario makes all its paths absolute. An algorithm's is followed by `:function`."""
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _files_in(item)
+    elif isinstance(value, str) and value.startswith("/"):
+        names = (value, value.rpartition(":")[0])
+        yield from (Path(name) for name in names if os.path.isfile(name))  # noqa: PTH113, it never raises
 
 
 def read_faults(tables: Any) -> tuple[Fault, ...]:
@@ -84,6 +99,7 @@ class Scenario:
     name: str  # for messages
     document: Document
     points: list[Point] = field(repr=False)
+    path: Path | None = None  # of its own file, if it came from one
 
     @classmethod
     def load(
@@ -93,13 +109,10 @@ class Scenario:
         if not isinstance(overrides or {}, Mapping):
             raise ScenarioError(f'overrides map keys to values, as {{"cluster.nodes": 8}}; not {overrides!r}')
         if isinstance(source, Mapping):
-            name, folder, tables = "scenario", Path.cwd(), source
+            name, path, tables = "scenario", None, source
         else:
-            name, folder, tables = (
-                str(source),
-                Path(source).absolute().parent,
-                documents.read_file(Path(source)),
-            )
+            name, path, tables = str(source), Path(source).absolute(), documents.read_file(Path(source))
+        folder = path.parent if path else Path.cwd()
         with blame(name):
             document = documents.normalise(tables, folder, overrides or ())
             for key, value in (overrides or {}).items():
@@ -110,7 +123,13 @@ class Scenario:
             points = [Point.of(variant) for variant in expand(document, program)]
             if command == "tune":
                 points = [Point.of(variant) for variant in merge_rivals([point.variant for point in points])]
-            return cls(name, document, points)
+            return cls(name, document, points, path)
+
+    @property
+    def files(self) -> set[Path]:
+        """Its own file and those that it names, which no output may replace."""
+        named = {file for point in self.points for file in point.files}
+        return {self.path, *named} if self.path else named
 
     def filled(self) -> Document:
         """The tables with every default written out: enough to run it again."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from emu.common.textfiles import check_outputs
 from emu.errors import CapacityError, ScenarioError
 from emu.results import Record, Runs
 from emu.scenario.model import Scenario, blame
@@ -25,6 +26,14 @@ class Spread:
     workers: int | None = None  # None: as many as there are cores, if the sweep turns out to be long
     dask: str | None = None
     resume: str | Path | None = None
+
+
+def guard_files(scenario: Scenario, task: Task, spread: Spread, outputs: Iterable[Path]) -> list[Path]:
+    """Refuse outputs that would replace a file that the sweep reads or resumes from, and list those files."""
+    inputs = [*scenario.files, *task.files]
+    journals = [Path(spread.resume)] if spread.resume else []
+    check_outputs([*journals, *outputs], inputs)
+    return [path.absolute() for path in inputs + journals]
 
 
 def sweep(

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from emu.errors import CapacityError, EmuError, ScenarioError
@@ -52,6 +54,13 @@ class Task:
     hooks: tuple[str, ...] = ()  # for exec: the modules that adapt libraries
     errors: bool = False  # for predict: estimate the rounding errors too
     budget: int | None = None  # for tune: the operations that its search may time
+
+    @property
+    def files(self) -> list[Path]:
+        """A program's own file, and those of its arguments that name one."""
+        words = (self.script.name, *self.script.arguments) if self.script else ()
+        names = (word.rpartition("=")[2] for word in words)  # as in --config=model.toml
+        return [Path(name) for name in {*words, *names} if os.path.isfile(name)]  # noqa: PTH113, it never raises
 
 
 class Worker(ExitStack):

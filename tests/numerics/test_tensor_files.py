@@ -5,6 +5,7 @@ import zipfile
 import ml_dtypes
 import numpy as np
 import pytest
+import safetensors.numpy
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -46,8 +47,7 @@ def test_each_rank_gets_its_tensor(path, ranks):
 
 
 def test_a_file_from_the_safetensors_package(tmp_path):
-    library = pytest.importorskip("safetensors.numpy")
-    library.save_file({"all": TENSORS.astype(np.int16)}, tmp_path / "stacked.safetensors")
+    safetensors.numpy.save_file({"all": TENSORS.astype(np.int16)}, tmp_path / "stacked.safetensors")
     tensors = read_tensors(tmp_path / "stacked.safetensors", 12)
     np.testing.assert_array_equal(tensors, TENSORS.reshape(12, 6).astype(np.int16), strict=True)
 

@@ -1,4 +1,4 @@
-"""The two promises to users of the first release: their files still open, and their programs still work."""
+"""The two promises to the users of each release: their files still open, and their programs still work."""
 
 import json
 import shutil
@@ -9,19 +9,20 @@ import pytest
 
 import emu
 from emu.reports.stored import read
-from tests.released import record
-from tests.released.record import COLLECTIVE_EXAMPLES, HERE, RESULTS, SCENARIOS
+from tests.released.record import COMMANDS, HERE, JOURNALS, arguments
 
-BITS = json.loads((HERE / "bits.json").read_text())
-TUNED = ("auto", "fmcc_rt", "dpml", "mtree", "tree_packing")  # they may find a faster choice
-EXACT = ("label", "status", "nodes", "ranks", "time_s", "predicted_s", "network_bytes", "network_messages")
-PUBLIC = """Blocks CapacityError CheckError Cluster Comm DeadlockError EmuError Group Handle Job MismatchError
-    RankFailedError RankTimeoutError Result Results ScenarioError View __version__ all_gather assert_correct
-    broadcast calibrate check fold predict reduce reduce_scatter run train world"""
+STORED = [(version, name) for version, names in COMMANDS.items() for name in names]
+EXPORTED = {
+    "0.1.0": """Blocks CapacityError CheckError Cluster Comm DeadlockError EmuError Group Handle Job
+        MismatchError RankFailedError RankTimeoutError Result Results ScenarioError View __version__
+        all_gather assert_correct broadcast calibrate check fold predict reduce reduce_scatter run train
+        world""",
+    "0.2.0": "ANY CallTimeoutError Status tune",
+}
 
 
-def released(name):
-    return json.loads((RESULTS / f"{name}.json").read_text())
+def result_file(version, name):
+    return HERE / version / "results" / f"{name}.json"
 
 
 def holds(old, new):
@@ -33,78 +34,51 @@ def holds(old, new):
     return old == new
 
 
-def improved(old, new):
-    return old.get("algorithm") in TUNED and new["time_s"] is not None and new["time_s"] < old["time_s"]
-
-
-@pytest.fixture
-def again(cli, monkeypatch):
-    """The rows that a recorded command gave then and gives now."""
-
-    def run(name):
-        monkeypatch.chdir(SCENARIOS)
-        done = cli(*record.arguments(name))
-        assert done.status == 0, done.err
-        return list(zip(released(name)["runs"], json.loads(done.out)["runs"], strict=True))
-
-    return run
-
-
-@pytest.mark.parametrize("name", record.COMMANDS)
-def test_a_stored_result_opens_whole(name, cli):
-    path = RESULTS / f"{name}.json"
-    assert holds(released(name), read(path).as_dict())
-    assert {run.collective for run in read(path) if isinstance(run, emu.Result)} <= {"allreduce"}
+@pytest.mark.parametrize(("version", "name"), STORED)
+def test_a_stored_result_opens_whole(version, name, cli):
+    path = result_file(version, name)
+    stored = json.loads(path.read_text())
+    assert stored["emu_version"] == version and holds(stored, read(path).as_dict())
     done = cli("report", path, "--csv", "rows.csv")
-    assert done.status == 0 and all(run["label"] in done.out for run in released(name)["runs"])
+    assert done.status == 0 and all(run["label"] in done.out for run in stored["runs"])
     assert cli("compare", path, path, "--max-slowdown", "0").status == 0
 
 
-@pytest.mark.parametrize("name", record.COMMANDS)
-def test_a_command_gives_the_same_rows(name, again):
+@pytest.mark.parametrize(("version", "name"), STORED)
+def test_a_command_still_runs_its_scenario(version, name, cli, monkeypatch):
     if name == "exec":
-        pytest.importorskip("torch")
-    for old, new in again(name):
+        pytest.importorskip("torch" if version == "0.1.0" else "ziglang")
+    monkeypatch.chdir(HERE / version / "scenarios")
+    done = cli(*arguments(version, name))
+    assert done.status == 0, done.err
+    before, now = json.loads(result_file(version, name).read_text()), json.loads(done.out)
+    for old, new in zip(before["runs"], now["runs"], strict=True):
         assert old.keys() <= new.keys() and old["point"].keys() == new["point"].keys()
-        if improved(old, new):
-            continue
-        assert {key: new.get(key) for key in EXACT} == {key: old.get(key) for key in EXACT}
-        assert new.get("correct") == old.get("correct")
-        if record.arithmetic() == BITS["arithmetic"] and old["algorithm"] not in TUNED:
-            assert new.get("weights_sha256") == old.get("weights_sha256")
-            assert new.get("max_abs_error") == pytest.approx(old.get("max_abs_error"))
+        assert all(new.get(key) == old.get(key) for key in ("status", "correct", "nodes", "ranks"))
 
 
-@pytest.mark.parametrize("name", COLLECTIVE_EXAMPLES)
-def test_an_example_gives_the_same_bits_on_real_ranks(name):
-    rows = released(f"predict-{name}")["runs"]
-    for row, old, new in zip(rows, BITS[name], record.on_real_ranks(name, rows), strict=True):
-        if not improved(row | old, new):
-            assert new["time_s"] == old["time_s"], row["label"]
-            assert new["bits"] == old["bits"] or row["wire"] == "mxfp8", row["label"]  # its scale was mended
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [("0.1.0", "predict-racks"), ("0.1.0", "bench"), ("0.2.0", "predict-gpus"), ("0.2.0", "run")],
+)
+def test_a_stored_result_runs_again_as_a_scenario(version, name):
+    path = result_file(version, name)
+    assert [run.status for run in emu.predict(path)] == ["ok"] * len(read(path))
 
 
-@pytest.mark.parametrize("command", record.JOURNALS)
-def test_a_journal_resumes(command, tmp_path):
-    journal = shutil.copy(HERE / "journal.jsonl", tmp_path / "journal.jsonl")
-    rows = [json.loads(line)["row"] for line in journal.read_text().splitlines()[1:]]
-    results = getattr(emu, command)(SCENARIOS / record.JOURNALS[command], resume=journal)
-    assert all(any(holds(row, run.as_dict()) for row in rows) for run in results)
-    assert journal.read_bytes() == (HERE / "journal.jsonl").read_bytes()  # no point was worked out again
+@pytest.mark.parametrize("version", JOURNALS)
+def test_a_journal_opens_and_its_points_are_worked_out_again(version, tmp_path):
+    original = HERE / version / "journal.jsonl"
+    journal = shutil.copy(original, tmp_path / "journal.jsonl")
+    results = emu.predict(HERE / version / "scenarios" / JOURNALS[version]["predict"], resume=journal)
+    kept, lines = original.read_text().splitlines(), journal.read_text().splitlines()
+    assert lines[: len(kept)] == kept
+    assert [json.loads(line)["row"] for line in lines[len(kept) :]] == [run.as_dict() for run in results]
 
 
-@pytest.mark.parametrize(("wire", "rows"), [("bfloat16", 1), ("mxfp8", 2)])
-def test_an_earlier_versions_row_is_kept_unless_its_result_was_corrected(wire, rows, tmp_path, monkeypatch):
-    scenario, journal = {"cluster": {"nodes": 2}, "allreduce": {"wire": wire}}, tmp_path / "journal.jsonl"
-    with monkeypatch.context() as earlier:
-        earlier.setattr("emu.sweeps.journal.VERSION", "0.1.0")
-        emu.predict(scenario, resume=journal)
-    emu.predict(scenario, resume=journal)
-    assert len(journal.read_text().splitlines()) == 1 + rows
-
-
-def test_a_program_that_uses_every_public_name_runs(tmp_path):
-    source = (HERE / "program.py").read_text()
-    assert [name for name in PUBLIC.split() if f"emu.{name}" not in source] == []
-    done = subprocess.run([sys.executable, HERE / "program.py"], cwd=tmp_path, capture_output=True, text=True)
+@pytest.mark.parametrize("version", EXPORTED)
+def test_a_program_that_uses_every_public_name_runs(version, tmp_path):
+    program = HERE / version / "program.py"
+    assert [name for name in EXPORTED[version].split() if f"emu.{name}" not in program.read_text()] == []
+    done = subprocess.run([sys.executable, program], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -40,7 +40,7 @@ def test_a_stopped_sweep_resumes(tmp_path, monkeypatch):
     emu.predict(path, {"cluster.latency": "1 ms"}, resume=kept)  # other settings are other points
     assert len(worked) == 4
     with pytest.raises(emu.ScenarioError, match="not a file that --resume wrote"):
-        emu.predict(path, resume=path)
+        emu.predict({"cluster": {"nodes": 2}}, resume=path)
     assert path.read_text() == SWEEP
 
 
