@@ -41,9 +41,8 @@ class Inside:
         else:
             level = levels[self.memory_level]
             self._add(f"{level.name}.memory_bandwidth", level.memory_bandwidth or 0.0, self.memory_level)
-            # What the node's ranks can copy together: a copy both reads and writes.
-            copied = (level.memory_bandwidth or 0.0) * self._parts.total(self.memory_level) / 2
-            self.memory_bandwidth = np.broadcast_to(copied, layout.nodes)
+            together = (level.memory_bandwidth or 0.0) * self._parts.total(self.memory_level)
+            self.memory_bandwidth = np.broadcast_to(together, layout.nodes)
 
     def _add(self, key: str, rate: float, level: int, each: int = 1) -> int:
         count = self._layout.nodes * self._parts.total(level) * each
@@ -54,6 +53,11 @@ class Inside:
     def uniform(self) -> bool:
         """Whether work costs the same wherever in a node its data lies."""
         return not (self._first_link or self.caches or self.memory_level >= 0)
+
+    @property
+    def contended(self) -> np.ndarray:
+        """For each node, whether its cores together can fill its memory: a reduction loads it threefold."""
+        return 3 * self._fabric.per_node("core_bandwidth") * self._layout.sizes > self.memory_bandwidth
 
     def _part(self, node: np.ndarray, part: np.ndarray, level: int) -> np.ndarray:
         """Among all nodes' parts of this level, those that hold these innermost ones."""
@@ -84,8 +88,8 @@ class Inside:
         """The routes of copies and reductions. `effort` is a byte's core time, as a share of the usual."""
         node = self._layout.node_of[rank]
         hops: list[Hop] = [(self.first_core + rank, effort)]
-        if self.memory_level < 0:  # the node's own rate counts a byte once for each pass over it
-            hops.append((self._first_memory + node, 1 - (source.cached + target.cached) / 2))
+        if self.memory_level < 0:  # a reduction reads its target before it writes it
+            hops.append((self._first_memory + node, 1 - source.cached + (1 + reduces) * (1 - target.cached)))
         else:
             for view, times in ((source, 1), (target, 1 + reduces)):
                 memory = self._first_memory + self._part(node, view.home, self.memory_level)

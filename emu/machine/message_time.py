@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from statistics import median_high, median_low
+
 import numpy as np
 
 from emu.common.units import show_size, show_time
@@ -9,26 +11,29 @@ from emu.scenario.cluster import ClusterSettings
 
 
 class MessageTime:
-    """A message still holds the links for its own bytes only; the rest of its time is spent in flight.
+    """The table was measured between two usual nodes. What their figures leave of it is spent in flight.
 
-    So messages side by side share `bandwidth` as ever, and no link carries more than its capacity.
+    That remainder goes by the size alone, so no node has a longer flight than another. The table's time
+    includes the usual overhead, so no message sets out sooner than that.
+    A message holds the links for its own bytes only, and messages side by side share `bandwidth` as ever.
     """
 
     def __init__(self, settings: ClusterSettings) -> None:
         assert settings.message_time
-        self._settings = settings
         self._sizes, self._seconds = np.array(sorted(settings.message_time.items()), np.float64).T
+        self.overhead = median_high(settings.message_overhead)
+        self._fixed = self.overhead + median_high(settings.latency) + (settings.message_gap or 0.0)
+        self._rate = median_low(settings.bandwidth)
 
-    def added(self, payload: np.ndarray, fixed: np.ndarray, rate: np.ndarray) -> np.ndarray:
-        """What the table adds to messages of these sizes, whose own routes take `fixed` + size / `rate`."""
+    def added(self, payload: np.ndarray) -> np.ndarray:
+        """What the table adds to the flight of messages of these sizes."""
         sizes, seconds = self._sizes, self._seconds
-        slope = np.maximum((seconds[-1] - seconds[-2]) / (sizes[-1] - sizes[-2]), 1 / rate)
+        slope = max((seconds[-1] - seconds[-2]) / (sizes[-1] - sizes[-2]), 1 / self._rate)
         alone = np.interp(payload, sizes, seconds) + np.maximum(payload - sizes[-1], 0) * slope
-        return np.maximum(alone - (fixed + payload / rate), 0.0)
+        return np.maximum(alone - (self._fixed + payload / self._rate), 0.0)
 
     def warnings(self) -> list[str]:
-        settings = self._settings
-        least = min(settings.message_overhead) + min(settings.latency) + self._sizes / max(settings.bandwidth)
+        least = self._fixed + self._sizes / self._rate
         worst = int(np.argmax(least / self._seconds))
         if least[worst] <= 1.02 * self._seconds[worst]:
             return []

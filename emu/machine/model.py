@@ -46,6 +46,8 @@ class Machine:
         self.warnings += settings.warnings
         self.layout = _layout(settings, self.per_node("ranks_per_node"))
         self.message_overhead = self.per_node("message_overhead")
+        if self._message_time:
+            self.message_overhead = np.maximum(self.message_overhead, self._message_time.overhead)
         self.sync_overhead = self.per_node("sync_overhead")
         self.core_bandwidth = self.per_node("core_bandwidth")
         self.cpu_speed = self.per_node("cpu_speed")
@@ -105,18 +107,9 @@ class Machine:
             order
         ]
 
-    def in_flight(
-        self, payload: np.ndarray, flow: np.ndarray, source: np.ndarray, routes: Routes, latency: np.ndarray
-    ) -> np.ndarray:
-        """From the last byte's leaving to its arrival, for messages on these flows from these ranks."""
-        if not self._message_time:
-            return latency[flow]
-        fixed = (
-            self.message_overhead[self.layout.node_of[source]] + latency + (self.settings.message_gap or 0)
-        )
-        return latency[flow] + self._message_time.added(
-            payload, fixed[flow], routes.alone(self.capacity)[flow]
-        )
+    def in_flight(self, payload: np.ndarray, latency: np.ndarray) -> np.ndarray:
+        """From the last byte's leaving to its arrival, for messages whose routes have these latencies."""
+        return latency + self._message_time.added(payload) if self._message_time else latency
 
     def message_alone(self, source: int, target: int, size: float) -> tuple[float, float]:
         """A message between two ranks, with nothing else under way: seconds on links, and seconds besides."""
@@ -127,7 +120,7 @@ class Machine:
             rate = self.inside.work(ranks[1], *views, none, none + 1).alone(self.capacity)
             return 0.0, float(self.inside.sync_overhead(*ranks)[0] + size / rate[0])
         routes, latency = self.route(self.ends(ranks[0]), self.ends(ranks[1]))
-        flight = self.in_flight(np.array([size]), np.zeros(1, int), ranks[0], routes, latency)
+        flight = self.in_flight(np.array([size]), latency)
         held = size / routes.alone(self.capacity)[0] + (self.settings.message_gap or 0)
         return float(held), float(flight[0] + self.message_overhead[node_of[source]])
 

@@ -41,7 +41,7 @@ class Network:
     message_overhead: np.ndarray
     sync_overhead: np.ndarray
     core_bandwidth: np.ndarray
-    memory_bandwidth: np.ndarray  # what a node's ranks can copy together
+    memory_bandwidth: np.ndarray  # of all of a node's memories, which reads and writes share
     graph: SiteGraph | None = None  # sites and the links between them; None on a switch or in racks
     levels: tuple[LevelRates, ...] = ()  # of a node, outermost first
     torus: tuple[int, ...] | None = None  # its shape, first dimension fastest, if the nodes fill one in order

@@ -287,7 +287,7 @@ def test_a_copy_is_put_down_to_what_held_it_back_for_longest():
         world.copy(world.scratch(part.count), part)
 
     # Both share the memory for 1.8 ms, and rank 0 then has a tenth left, which its core holds back.
-    shared = timeline(write, MB, node(2, core_bandwidth="800 MB/s", memory_bandwidth="1 GB/s"))
+    shared = timeline(write, MB, node(2, core_bandwidth="800 MB/s", memory_bandwidth="2 GB/s"))
     assert shared.seconds == pytest.approx(1.8e-3 + 0.125e-3)
     assert "(memory_bandwidth)" in account([shared], shared.seconds)[2]
 
@@ -295,7 +295,7 @@ def test_a_copy_is_put_down_to_what_held_it_back_for_longest():
 def test_the_arbiter_is_given_the_rates_that_faults_leave():
     slow = [{"kind": "slow", "what": "compute", "rank": 1, "factor": 4}]
     conditions = timeline(messages((0, 1)), MB, node(2), slow).conditions
-    assert conditions.rates(0.0).tolist() == [1e9, 1e9, 10e9, 2.5e9, 100e9]
+    assert conditions.rates(0.0).tolist() == [1e9, 1e9, 10e9, 2.5e9, 250e9]
 
 
 def test_a_rank_that_waits_for_a_writer_is_not_the_first_writer():
