@@ -16,7 +16,7 @@ BANDWIDTH, LATENCY, MESSAGE_OVERHEAD = 10e9 / 8, 10e-6, 1e-6
 CORE_BANDWIDTH, SYNC_OVERHEAD = 10e9, 200e-9
 GPU_CORE_BANDWIDTH = 1e12  # a GPU copies and reduces at a good share of its memory's rate
 OVERHEAD_SHARE = 0.25  # all-reduce rows see little but the sum of overhead and latency
-_MEMORY_PER_CORE = 10  # as between the defaults
+_MEMORY_PER_CORE = 25  # as between the defaults
 _STRAIGHT = 0.004  # an entry this close to the line between its neighbours is not worth writing
 
 

@@ -84,6 +84,7 @@ def describe(
         "sizes": [exact_size(min(sizes)), exact_size(max(sizes))],
         **(error_figures(fits[0]) if fits else {"spread": _LEAST_SPREAD}),
         "spread_per_doubling": PER_DOUBLING_ASSUMED if selection.assumed and fits else PER_DOUBLING_FORCED,
+        "migrated": {},
         "fingerprint": fingerprint(ClusterSettings.read(cluster, "cluster")),
         "held": sorted(held.keys),
         "notes": [printable_name(note) for note in dict.fromkeys(notes)],

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import zlib
-from math import exp, log1p, log2, sqrt
+from math import exp, isclose, log1p, log2, sqrt
 
 from emu.common.units import show_size, show_time
 from emu.machine.model import Machine
 from emu.results import Result
 from emu.scenario.calibration import CalibrationSettings
 from emu.scenario.cluster import ClusterSettings
+from emu.scenario.migration import TRAFFIC_PER_PASS
 from emu.scenario.model import Point
 
 # Another algorithm, format or cluster is as doubtful as this many doublings of the nodes.
@@ -23,6 +24,16 @@ _FITTED = (
     *("core_bandwidth", "memory_bandwidth", "uplink_bandwidth", "jitter", "bandwidth_variation", "links"),
 )
 _DESCRIBED = {"levels", "nics", "binding", "message_gap", "copy_overhead", "software"}  # with --machine, also
+
+
+def _as_written(cluster: ClusterSettings, known: CalibrationSettings) -> ClusterSettings:
+    """An earlier release took its fingerprint before the migration."""
+    if not known.migrated:
+        return cluster
+    rates = ClusterSettings.read(known.migrated, "calibration.migrated").memory_bandwidth
+    if not isclose(sum(rates) * TRAFFIC_PER_PASS, sum(cluster.memory_bandwidth)):
+        return cluster
+    return cluster.model_copy(update={"memory_bandwidth": rates})
 
 
 def fingerprint(cluster: ClusterSettings, described: bool = False) -> str:
@@ -123,7 +134,7 @@ def _outside(result: Result, point: Point, machine: Machine, known: CalibrationS
         outside[f"{algorithm.label}, where {known.algorithm} was fitted"] = _OTHER_ALGORITHM
     if known.dtype and (other := {result.dtype, result.wire} - {known.dtype, None}):
         outside[f"{' and '.join(sorted(map(str, other)))}, where {known.dtype} was measured"] = _OTHER_FORMAT
-    if known.fingerprint not in (None, fingerprint(point.cluster, bool(known.machine))):
+    if known.fingerprint not in (None, fingerprint(_as_written(point.cluster, known), bool(known.machine))):
         floor = " (a faster link does not shorten message_time)" * bool(point.cluster.message_time)
         outside[f"[cluster] was changed after the fit{floor}"] = _OTHER_CLUSTER
     if point.faults:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -31,4 +31,7 @@ class CalibrationSettings(Section):
     held: list[str] = Field([], description="The keys of `[cluster]` that the data could not pin down.")
     held_at: dict[str, str] = Field({}, description="Their values. A result that leans on one says so.")
     notes: list[str] = Field([], description="What was assumed, chosen and left out.")
+    migrated: dict[str, Any] | None = Field(
+        None, description="Figures whose meaning has changed, as an earlier release wrote them."
+    )
     fingerprint: str | None = Field(None, description="Of the fitted `[cluster]`, to tell if it has changed.")

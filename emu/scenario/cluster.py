@@ -154,7 +154,9 @@ class ClusterSettings(Section):
         "`nccl` makes its choices by these.",
     )
     core_bandwidth: PerNode[Rate] = Field("10 GB/s", description="What one rank copies, reduces or encodes.")
-    memory_bandwidth: PerNode[Rate] = Field("100 GB/s", description="Shared by a node's ranks.")
+    memory_bandwidth: PerNode[Rate] = Field(
+        "250 GB/s", description="A node's memory, which reads and writes share, as on a data sheet."
+    )
     encode_passes: Annotated[dict[str, Factor], reader(_encode_passes)] | None = Field(
         None,
         description="By wire format: how many passes over its data encoding a message costs the sender, "

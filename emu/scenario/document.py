@@ -13,6 +13,7 @@ from typing import Any
 from emu.common.names import nearest, plain
 from emu.common.textfiles import read_text
 from emu.errors import ScenarioError
+from emu.scenario import migration
 from emu.scenario.levels import Level
 from emu.scenario.presets import PRESETS
 from emu.scenario.sections import SECTIONS, TABLES, section
@@ -40,7 +41,9 @@ def read_file(path: Path) -> Mapping[str, Any]:
         hint = ' Text needs straight quotes, as bandwidth = "10 Gbit/s".'
         quoting = "Invalid value" in str(error) or "Expected newline" in str(error)
         raise ScenarioError(f"{path} is not a valid scenario file: {error}.{hint * quoting}") from None
-    return tables["scenario"] if "runs" in tables and isinstance(tables.get("scenario"), dict) else tables
+    if "runs" in tables and isinstance(tables.get("scenario"), dict):
+        return migration.from_result(tables["scenario"], tables.get("emu_version"))
+    return tables
 
 
 def normalise(tables: Mapping[str, Any], folder: Path, overridden: Iterable[str] = ()) -> Document:
@@ -67,7 +70,7 @@ def normalise(tables: Mapping[str, Any], folder: Path, overridden: Iterable[str]
             document.setdefault(name, {})
             for key, value in _settings({name: content}, folder, document).items():
                 assign(document, key, value, replace_rival=False)
-    return document
+    return migration.from_calibration(document)
 
 
 def _collectives_named(tables: Mapping[str, Any]) -> Iterator[str]:

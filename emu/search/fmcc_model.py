@@ -48,7 +48,8 @@ class Estimate:
         self.ranks = max(layout.sizes)
         self.overhead = float(network.message_overhead[nodes].max())
         self.sync = float(network.sync_overhead[nodes].max()) if self.ranks > 1 else 0.0
-        rate = np.minimum(network.core_bandwidth[nodes], network.memory_bandwidth[nodes] / layout.sizes)
+        passes = network.memory_bandwidth[nodes] / 2.5  # a copy loads it twice, and a reduction three times
+        rate = np.minimum(network.core_bandwidth[nodes], passes / layout.sizes)
         self.pass_time = context.item_bytes / float(rate.min())  # per element, with all cores at work
         self.add_time = context.item_bytes / float(network.core_bandwidth[nodes].min())
         self.level, self.journey = cache(self._level), cache(self._journey)

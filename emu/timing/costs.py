@@ -133,7 +133,7 @@ def price(schedule: Schedule, machine: Machine, precision: Precision, payload: n
             touched[schedule.tag == ops.PUT_BACK] = 0
     if machine.inside.uniform:
         # Where all of a node's cores together cannot fill its memory, sharing it would change nothing.
-        contended = machine.core_bandwidth * machine.layout.sizes > machine.memory_bandwidth
+        contended = machine.inside.contended
         memory = touched * contended[node] if contended.any() else np.zeros(len(kind))  # which take no room
     else:
         memory, where = touched, locality(schedule, machine, precision.work_bytes * schedule.fill)
@@ -158,7 +158,7 @@ def price(schedule: Schedule, machine: Machine, precision: Precision, payload: n
 
     message_keys, pair = _message_flows(schedule, machine, cluster_ranks, where)
     routes, latency = machine.route(Ends(*message_keys.T[::2]), Ends(*message_keys.T[1::2]))
-    latency = machine.in_flight(payload, pair, message_keys[:, 0], routes, latency)
+    latency = machine.in_flight(payload, latency[pair])
     works = np.flatnonzero(memory)
     work_keys, flow, work_routes = _work_flows(schedule, machine, works, rank[works], where)
     work_flow = np.zeros(len(kind), np.int32)
@@ -185,9 +185,9 @@ def _reprice_for_switches(costs: Costs) -> None:
     schedule, machine, keys = costs.schedule, costs.machine, costs.message_keys
     sends, protocol, nics = schedule.network_sends, schedule.protocol, machine.fabric.nics
     lower, upper = np.sort(keys[:, 2:4] // nics, axis=1)[costs.pair].T
-    routes, latency = machine.route(Ends(*keys.T[::2]), Ends(*keys.T[1::2]))
+    _, latency = machine.route(Ends(*keys.T[::2]), Ends(*keys.T[1::2]))
     # A table of message times, or a protocol's latency, is for the way from NIC to NIC: up, and down again.
-    whole_way = machine.in_flight(costs.payload, costs.pair, keys[:, 0], routes, 2 * latency)
+    whole_way = machine.in_flight(costs.payload, 2 * latency[costs.pair])
     whole_way += protocol.network_latency if protocol else 0.0
     flight = np.where((lower == 0) & (upper > 1), whole_way / 2, latency[costs.pair])
     costs.latency[upper > 0] = flight[upper > 0]
@@ -240,12 +240,12 @@ def _work_flows(
     schedule: Schedule, machine: Machine, works: np.ndarray, rank: np.ndarray, where: Locality | None
 ) -> tuple[np.ndarray, np.ndarray, Routes]:
     """The keys of the flows that these operations' work takes, each one's flow, and the flows' routes."""
+    reduces = np.isin(schedule.kind[works], (ops.REDUCE, ops.RECEIVE_REDUCE))
     if where is None:
-        keys, flow = _distinct([rank])
+        keys, flow = _distinct([rank, reduces])
         zero = np.zeros(len(keys))
         anywhere = Access(zero, zero, zero)
-        return keys, flow, machine.inside.work(keys[:, 0], anywhere, anywhere, zero, zero + 1)
-    reduces = np.isin(schedule.kind[works], (ops.REDUCE, ops.RECEIVE_REDUCE))
+        return keys, flow, machine.inside.work(keys[:, 0], anywhere, anywhere, keys[:, 1], zero + 1)
     columns = np.concatenate(
         [table[:, works] for table in (where.home, where.cached, where.near, where.served)]
     )

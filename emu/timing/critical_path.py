@@ -94,8 +94,8 @@ def _size_dependent_flight(costs: Costs, sends: np.ndarray) -> float:
         return 0.0
     messages = np.flatnonzero(np.isin(costs.schedule.network_sends, sends))
     ends = costs.message_keys[costs.pair[messages]].T
-    routes, latency = machine.route(Ends(*ends[::2]), Ends(*ends[1::2]))
-    least = machine.in_flight(np.ones(len(messages)), np.arange(len(messages)), ends[0], routes, latency)
+    _, latency = machine.route(Ends(*ends[::2]), Ends(*ends[1::2]))
+    least = machine.in_flight(np.ones(len(messages)), latency)
     if software := machine.software(costs.schedule.goal):
         least = least * software.latency_factor
     return float(np.maximum(costs.latency[messages] - least, 0).sum())

@@ -52,7 +52,7 @@ def test_ranks_of_a_node_share_one_nic():
 
 
 def test_ranks_of_a_node_share_its_memory():
-    time = seconds("recursive_doubling", nodes=1, ranks_per_node=4, memory_bandwidth="8 GB/s")
+    time = seconds("recursive_doubling", nodes=1, ranks_per_node=4, memory_bandwidth="24 GB/s")
     assert time == pytest.approx(2 * (SYNC + N / 2e9))
 
 

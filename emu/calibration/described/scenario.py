@@ -61,6 +61,7 @@ def describe_machine(
         "sizes": [exact_size(min(sizes)), exact_size(max(sizes))],
         **error_figures(fit),
         "spread_per_doubling": PER_DOUBLING_ASSUMED if assumed else PER_DOUBLING_FORCED,
+        "migrated": {},
         "fingerprint": fingerprint(ClusterSettings.read(cluster, "cluster"), described=True),
         "held": sorted(held),
         "notes": [printable_name(note) for note in dict.fromkeys(notes)],
