@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from emu import ScenarioError
-from emu.algorithms.libraries.mpich_rules import ALGORITHMS
+from emu.algorithms.libraries.mpich import ALGORITHMS
 from tests.algorithms.grid import cases, expected
 from tests.algorithms.plans import plan, traffic
 from tests.checker.interpreter import interpret
