@@ -106,8 +106,10 @@ class TrainSettings(Section):
     sensitivity_threshold: Number | None = Field(
         None, ge=0, description="Layers at least this sensitive get the remedies. Default: the layers' mean."
     )
-    bfloat16_speedup: Factor = Field(
-        1.0, description="How many times `cluster.flops` a rank reaches on bfloat16 operands."
+    bfloat16_speedup: Factor | None = Field(
+        None,
+        description="How many times its float32 rate a rank reaches on bfloat16 operands. "
+        "Default: as `cluster.flops` has it.",
     )
 
     @classmethod

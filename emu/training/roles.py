@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeVar
 
+from emu.gpu.prices import Gpu, Work, gpu_of, rates_of
 from emu.machine.model import Machine
+from emu.scenario.flops import rate
 from emu.scenario.train import TrainSettings
 from emu.training.models import LayerTable
 from emu.training.recipe import Recipe
@@ -76,7 +79,8 @@ class Workload:
         self.limits: list[float] = (
             [float("inf")] * len(node_of) if machine.memory is None else machine.memory[node_of].tolist()
         )
-        self._speedup = settings.bfloat16_speedup if recipe.storage == "bfloat16" else 1.0
+        self._speedup = settings.bfloat16_speedup if recipe.storage == "bfloat16" else None
+        self._gpu = cache(self._gpu_of)
         self._before = {
             name: [0, *accumulate(getattr(layer, name) for layer in model.layers)]
             for name in ("parameters", "activations", "fixed", FORWARD, BACKWARD)
@@ -87,9 +91,29 @@ class Workload:
 
     def seconds(self, kind: str, layers: range, samples: int, rank: int) -> float:
         if kind == UPDATE:
-            return self.total("parameters", layers) * self.recipe.update_operations / self.flops[rank]
-        fixed = self.total("fixed", layers) * (1 if kind == FORWARD else 2)
-        return (self.total(kind, layers) * samples + fixed) / (self.flops[rank] * self._speedup)
+            return self.update_seconds(self.total("parameters", layers), rank)
+        passes = 1 if kind == FORWARD else 2
+        operations = self.total(kind, layers) * samples + self.total("fixed", layers) * passes
+        if not (gpu := self._gpu(rank)):
+            return operations / rate(self._rates(rank), self.recipe.storage)
+        # Each layer has its products, and a pass that reads and writes its activations.
+        kernels = passes * len(layers)
+        products = Work(0, operations, self.recipe.storage, kernels=kernels)
+        activations = Work(2 * passes * self.activation_bytes(layers, samples), kernels=kernels)
+        return gpu.seconds(products) + gpu.seconds(activations)
+
+    def update_seconds(self, parameters: int, rank: int) -> float:
+        if gpu := self._gpu(rank):  # one kernel reads and writes all that is kept for them
+            return gpu.seconds(Work(2 * parameters * self.recipe.parameter_bytes))
+        return parameters * self.recipe.update_operations / self.flops[rank]
+
+    def _rates(self, rank: int) -> dict[str, float]:
+        stated = {"bfloat16": self.flops[rank] * self._speedup} if self._speedup else {}
+        return rates_of(self.machine, rank) | stated
+
+    def _gpu_of(self, rank: int) -> Gpu | None:
+        gpu = gpu_of(self.machine, rank)
+        return gpu and replace(gpu, rates=self._rates(rank))
 
     def work(self, kind: str, layers: range, samples: int, rank: int, part: int = 0) -> Action:
         return Action(kind, layers, part, self.seconds(kind, layers, samples, rank))

@@ -8,6 +8,7 @@ from pathlib import Path
 from emu.common.host import available_memory
 from emu.common.units import parse_speed, show_size
 from emu.errors import CapacityError, ScenarioError
+from emu.gpu.prices import gpu_of
 from emu.machine.model import Machine
 from emu.results import Training
 from emu.results.parts import LayerReport
@@ -59,7 +60,7 @@ class Setup:
 def set_up(point: Point, machine: Machine, *, training: bool) -> Setup:
     settings: TrainSettings = point.others.get("train") or TrainSettings.read({}, "train")
     recipe, task, warnings = _recipe(settings, point.run.seed), None, list(machine.warnings)
-    warnings += _without_bearing(point, settings) + _at_peak(point)
+    warnings += _without_bearing(point, settings) + _at_peak(point, machine)
     if settings.model == "mlp":
         task = _learning_task(settings, recipe, training)
         model = models.mlp(task.network.widths, task.network.treatments)
@@ -109,17 +110,18 @@ def _without_bearing(point: Point, settings: TrainSettings) -> list[str]:
             found.append(f"{name}.dtype changes nothing here: use train.precision, or {name}.wire")
     if "train.parallelism" not in swept:
         found += _unused_tables(point, settings.parallelism)
-    if len(set(point.cluster.cpu_speed)) > 1 and len(set(point.cluster.flops)) == 1:
+    if len(set(point.cluster.cpu_speed)) > 1 and len(set(point.cluster.by_node("flops"))) == 1:
         found.append("cluster.cpu_speed changes nothing here: in training, a node's speed is cluster.flops")
     if settings.parallelism == "model" and any(f.kind == "delay" or f.at_call for f in point.faults):
         found.append("model parallelism makes no collectives, which a delay fault and at_call wait for")
     return found
 
 
-def _at_peak(point: Point) -> list[str]:
-    preset = point.cluster.preset
+def _at_peak(point: Point, machine: Machine) -> list[str]:
+    """A GPU's prices start from its peak, but a CPU's `flops` is taken as it stands."""
+    preset = None if gpu_of(machine, 0) else point.cluster.preset
     peak = PRESETS[preset].values.get("flops") if preset else None
-    if not peak or set(point.cluster.flops) != {parse_speed(peak)}:
+    if not peak or point.cluster.flops != [parse_speed(peak)]:
         return []
     return [
         f"cluster.flops is {peak}, the peak of {preset} for float32, which no training sustains. "

@@ -35,9 +35,7 @@ def roles(workload: Workload) -> list[Role]:
             else each
             for each in order
         ]
-        actions.append(
-            Action(UPDATE, everything, seconds=kept * recipe.update_operations / workload.flops[rank])
-        )
+        actions.append(Action(UPDATE, everything, seconds=workload.update_seconds(kept, rank)))
         memory = held + workload.activation_bytes(everything, len(share))
         check_fits(workload, rank, len(share), memory, "more ranks")
         written.append(Role(actions, everything, [share], 1, memory, workload.loading(len(share)), prefetch))

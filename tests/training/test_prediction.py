@@ -202,8 +202,31 @@ def test_a_setting_without_bearing_is_named(overrides, said):
 
 @pytest.mark.parametrize(("own", "warned"), [({}, True), ({"flops": "200 TFLOP/s"}, False)])
 def test_a_presets_peak_is_not_passed_off_as_a_trainings_speed(own, warned):
-    (run,) = predict({"preset": "dgx_h100", "nodes": 1} | own, model="resnet50", batch_size=64)
-    assert any("the peak of dgx_h100" in text for text in run.warnings) == warned
+    (run,) = predict({"preset": "isambard", "nodes": 1} | own, model="resnet50", batch_size=64)
+    assert any("the peak of isambard" in text for text in run.warnings) == warned
+
+
+def test_a_gpu_pays_the_price_of_its_operators_in_their_format():
+    def compute(cluster, **train):
+        gpu = {"preset": "dgx_h100", "nodes": 1, "ranks_per_node": 1} | cluster
+        (run,) = predict(gpu, model="gpt2", batch_size=8, **train)
+        return run.compute_s, 3 * 8 * sum(layer["forward_flops"] for layer in run.layers)
+
+    (wide, operations), (narrow, _) = compute({}), compute({}, precision="mixed")
+    assert 0.3 < operations / narrow / 989e12 < 0.75 and 1.5 < wide / narrow < 2
+    assert compute({"gpu_speed": 2})[0] == pytest.approx(wide / 2)
+    stated = compute({}, precision="mixed", bfloat16_speedup=4)[0]
+    table = {"float32": "495 TFLOP/s", "bfloat16": "1980 TFLOP/s"}
+    assert stated == pytest.approx(compute({"flops": table}, precision="mixed")[0]) and stated < narrow
+
+
+@pytest.mark.parametrize(
+    ("flops", "said"),
+    [({"bfloat": "1 TFLOP/s"}, "bfloat16"), ({}, "needs a format"), ({"float32": 3}, "unit"), ("3", "unit")],
+)
+def test_a_bad_table_of_rates_is_refused(flops, said):
+    with pytest.raises(emu.ScenarioError, match=said):
+        predict({"nodes": 1, "flops": flops}, model="gpt2")
 
 
 def test_ranks_without_layers_are_not_what_limits_a_run():
