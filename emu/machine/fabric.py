@@ -56,7 +56,7 @@ class Fabric(ABC):
         self.warnings: list[str] = []
 
     def per_node(self, key: str) -> np.ndarray:
-        values = getattr(self.settings, key)
+        values = self.settings.by_node(key)
         if len(values) not in (1, self.nodes):
             raise ScenarioError(
                 f"cluster.{key}: a list here is per node, and {len(values)} values do not fit {self.nodes} "

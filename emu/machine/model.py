@@ -172,7 +172,7 @@ class Machine:
             shape = f"{len(sizes)} nodes with [{listed}] ranks per node"
         if self.inside.levels:
             shape += f" ({' × '.join(f'{level.count} {level.name}' for level in self.inside.levels)})"
-        listed_keys = [f"{key} per node" for key in _PER_NODE if len(getattr(self.settings, key)) > 1]
+        listed_keys = [f"{key} per node" for key in _PER_NODE if len(self.settings.by_node(key)) > 1]
         return ", ".join([shape, self.fabric.describe(), *listed_keys])
 
     def busiest_links(self, load: np.ndarray, seconds: float) -> LinkLoads | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import PrivateAttr, WithJsonSchema, model_validator
+from pydantic import PrivateAttr, WithJsonSchema, WrapValidator, model_validator
 
 from emu.common.names import nearest, plain
 from emu.common.units import parse_size, parse_time
@@ -27,6 +27,7 @@ from emu.scenario.fields import (
     Time,
     reader,
 )
+from emu.scenario.flops import rate, read_flops
 from emu.scenario.levels import Level, read_levels, with_gpu_defaults
 from emu.scenario.node_files import with_node_file
 from emu.scenario.presets import PRESETS, preset_name
@@ -204,9 +205,16 @@ class ClusterSettings(Section):
     cpu_speed: PerNode[Factor] = Field(
         1.0, description="How many times faster than this host a rank runs users' code."
     )
-    flops: PerNode[Speed] = Field("100 GFLOP/s", description="One rank's arithmetic, in training.")
+    flops: Annotated[PerNode[Speed] | dict[str, Speed], WrapValidator(read_flops)] = Field(
+        "100 GFLOP/s",
+        description="One rank's arithmetic, in training and in GPU scripts. It may be a table by format, as "
+        '{ bfloat16 = "989 TFLOP/s" }.',
+    )
+    gpu_speed: Factor = Field(
+        1.0, description="How many times faster than our prices a GPU launches and runs operators."
+    )
     memory: PerNode[Size] | None = Field(
-        None, description="One rank's memory, in training. Default: no limit."
+        None, description="One rank's memory, in training and in GPU scripts. Default: no limit."
     )
 
     @model_validator(mode="after")
@@ -272,6 +280,11 @@ class ClusterSettings(Section):
         """What had to be assumed."""
         return self._warnings
 
+    def by_node(self, key: str) -> list[Any]:
+        """One value, or one for each node. A table of `flops` counts by its rate in float32."""
+        values = getattr(self, key)
+        return [rate(values, "float32")] if isinstance(values, dict) else values
+
     def seeded(self, seed: int) -> Self:
         """With a fabric whose random choices follow the run's seed."""
         return self.model_copy(update={"fabric": self.fabric.seeded(seed)}) if self.fabric else self
@@ -288,7 +301,7 @@ class ClusterSettings(Section):
         if "levels" in implied and "memory_bandwidth" not in raw:  # a level's memory may replace it
             filled.pop("memory_bandwidth")
         # Written out, a default would beat what the table implies, or change a point's key in a journal.
-        for key in (implied.keys() | {"nics", "binding", "switches_reduce"}) - raw.keys():
+        for key in (implied.keys() | {"nics", "binding", "gpu_speed", "switches_reduce"}) - raw.keys():
             filled.pop(key, None)
         return filled
 

@@ -13,6 +13,7 @@ from emu.scenario.fields import Count, Field, Moment, Name, Rate, Section, Size
 MAX_LEVELS, MAX_PARTS = 8, 4096
 # What a level called gpu has where the scenario does not say: round figures for a GPU with HBM.
 GPU_DEFAULTS = {"core_bandwidth": "1 TB/s", "memory_bandwidth": "3 TB/s"}
+_GPU_FLOPS = {"float32_ieee": "60 TFLOP/s", "float32": "500 TFLOP/s", "bfloat16": "1000 TFLOP/s"}
 
 
 class Level(Section):
@@ -87,4 +88,5 @@ def with_gpu_defaults(cluster: dict[str, Any]) -> dict[str, Any]:
     if gpus and not any("memory_bandwidth" in table for table in (cluster, *levels)):
         memory = {"memory_bandwidth": GPU_DEFAULTS["memory_bandwidth"]}
         cluster = cluster | {"levels": [{**level, **memory} if level in gpus else level for level in levels]}
-    return {"core_bandwidth": GPU_DEFAULTS["core_bandwidth"]} | cluster if gpus else cluster
+    rates = {"core_bandwidth": GPU_DEFAULTS["core_bandwidth"], "flops": _GPU_FLOPS}
+    return rates | cluster if gpus else cluster

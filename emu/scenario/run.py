@@ -34,6 +34,11 @@ class RunSettings(Section):
         "auto", description="How many times slower than the cluster the wall clock runs. 1 is real time."
     )
     iterations: Count = Field(3, le=100_000, description="Timed repeats. A warm-up is not paced.")
+    steps: Count = Field(
+        3,
+        le=1000,
+        description="`emu predict` ends a script after so many steps of its optimizer, and reports the last.",
+    )
     seed: Index = Field(0, lt=2**63, description="For data, stochastic rounding, jitter and planners.")
     timeout: Time = Field("60 s", description="Host time without any progress, after which the run fails.")
     compute: Annotated[Literal["measured", "none"], Name] = Field(

@@ -91,6 +91,8 @@ def keys_of(name: str, model: type[Section]) -> dict[str, Schema]:
             value["items"] = _table(key, Level)
         if key == "fabric":
             value = {"anyOf": [{"type": "string"}, *(_table(*kind) for kind in FABRICS.items())]}
+        if key == "flops":  # one rate stands for a list of one
+            value["anyOf"].insert(0, value["anyOf"][0]["items"])
         if not value:  # a name, or a table with a name and parameters
             value = {"type": ["string", "object"]}
         lone = (

@@ -176,7 +176,7 @@ class _Choices:
         settings, self._layout = machine.settings, machine.layout
         kinds: dict[Hashable, list[int]] = {}
         for node in range(self._layout.nodes):
-            values = [getattr(settings, key) for key in _ALIKE] + [settings.memory or [0]]
+            values = [settings.by_node(key) for key in _ALIKE] + [settings.memory or [0]]
             position = node if settings.links else node // (settings.nodes_per_rack or self._layout.nodes)
             kinds.setdefault((position, *(each[node % len(each)] for each in values)), []).append(node)
         self._kinds = list(kinds.values())
