@@ -16,9 +16,14 @@ def first_come(comm: emu.Comm):
 
 
 def impatient(comm):
-    if comm.rank == 0:
+    if comm.rank == 1:
+        comm.compute("1 s")
+        comm.send([1], to=0)
+    elif comm.rank == 0:
+        handle = comm.receive(1, wait=False)
         with pytest.raises(emu.CallTimeoutError):
-            comm.receive(1, timeout="1 ms")
+            handle.wait(timeout="1 ms")
+        handle.wait()
 
 
 tensors = [np.full(2, rank, np.float32) for rank in range(3)]
