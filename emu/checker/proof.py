@@ -14,11 +14,12 @@ from emu.checker.goals import check_outputs
 from emu.checker.ordering import check_pairs, find_order
 from emu.checker.races import check_races, snapshots
 from emu.checker.reach import check_reach
-from emu.checker.tracing import INDEX, LENGTH, VALUE, Trace, trace
+from emu.checker.tracing import INDEX, LENGTH, SWAPPED, VALUE, Trace, trace
 from emu.common.collector import without_collector
 from emu.numerics.precision import Precision
 from emu.numerics.values import Output, Values
-from emu.schedule.schedule import LOAD, RECEIVE_REDUCE, REDUCE, SEND, Schedule
+from emu.schedule.narrowing import narrowed
+from emu.schedule.schedule import COPY, LOAD, RECEIVE_REDUCE, REDUCE, SEND, Schedule
 
 MAX_PROVED_OPERATIONS = 20_000_000
 
@@ -32,6 +33,7 @@ class Proof:
     outputs: list[Output]
     _order: np.ndarray
     _overwrites: np.ndarray
+    _wire_across: str
 
     @cached_property
     def snapshot(self) -> np.ndarray:
@@ -42,6 +44,8 @@ class Proof:
     def cuts(self) -> list[int]:
         """Every index at which some message, reduction or output begins or ends."""
         counted = np.isin(self.schedule.kind, (SEND, RECEIVE_REDUCE, REDUCE, LOAD))
+        if self._wire_across != "node":
+            counted |= narrowed(self.schedule, self._wire_across).anyhow
         rows = self.trace.pieces.of(np.flatnonzero(counted))
         cuts = {0, *np.unique(np.append(rows[:, INDEX], rows[:, INDEX] + rows[:, LENGTH])).tolist()}
         stride = _stride(self.schedule)
@@ -74,9 +78,23 @@ class Proof:
                 _stride(schedule),
             )
 
+    def _narrowed_runs(self) -> np.ndarray:
+        """A row of value, index and length for each run that travels in the wire's format."""
+        kind, pieces, graph = self.schedule.kind, self.trace.pieces, self.trace.graph
+        message, source, target = narrowed(self.schedule, self._wire_across)
+        whole = (message & (kind == SEND)) | (source & (kind == COPY)) | target
+        runs = [pieces.of(np.flatnonzero(whole))]
+        # A reduction's pieces are its results. It also reads an operand from each view that is far.
+        for far, left_if_swapped in ((source, True), (target, False)):
+            rows = pieces.of(np.flatnonzero(far & (kind == REDUCE)))
+            is_left, result = (rows[:, SWAPPED] == 1) == left_if_swapped, rows[:, VALUE]
+            rows[:, VALUE] = np.where(is_left, graph.left[result], graph.right[result])
+            runs.append(rows)
+        return np.concatenate(runs)[:, [VALUE, INDEX, LENGTH]]
+
     def _crossings(self, blockwise: bool) -> dict[int, list[tuple[int, int]]]:
-        rows = self.trace.pieces.of(self.schedule.network_sends)
-        rows = rows[np.lexsort((rows[:, LENGTH], rows[:, INDEX], rows[:, VALUE]))][:, [VALUE, INDEX, LENGTH]]
+        rows = self._narrowed_runs()
+        rows = rows[np.lexsort(rows.T[::-1])]
         crossings: dict[int, list[tuple[int, int]]] = {}
         for value, start, length in rows[np.diff(rows, axis=0, prepend=-1).any(axis=1)].tolist():
             ranges = crossings.setdefault(value, [])
@@ -91,7 +109,7 @@ class Proof:
         }
 
 
-def prove(schedule: Schedule) -> Proof:
+def prove(schedule: Schedule, wire_across: str = "node") -> Proof:
     """Raise CheckError, naming the rank, the elements and the algorithm's line, unless it is right."""
     with without_collector():
         check_reach(schedule)
@@ -104,7 +122,7 @@ def prove(schedule: Schedule) -> Proof:
     if stride := _stride(schedule):
         table = traced.pieces.table
         table[:, INDEX] += table[:, VALUE] * stride
-    return Proof(schedule, traced, outputs, order, overwrites)
+    return Proof(schedule, traced, outputs, order, overwrites, wire_across)
 
 
 def _stride(schedule: Schedule) -> int:

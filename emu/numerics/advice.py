@@ -93,6 +93,13 @@ def overflow(precision: Precision, overflowed: int, count: int, first: Overflow,
     )
 
 
+def spoilt_blocks(precision: Precision, spoilt: int, count: int) -> str:
+    return (
+        f"{spoilt} of {count} results are NaN although their inputs are finite: {precision.wire.name} "
+        "can only mark a whole block as not finite. int4_block marks single values"
+    )
+
+
 def underflow(precision: Precision, zeroed: int, count: int, reduces: bool) -> str:
     cures = ['divide = "after"'] if precision.divides_first else []
     cures += _range_cures(precision, _tightest(precision, "smallest"), "float32", reduces)

@@ -24,6 +24,7 @@ __all__ = ["STATISTICS", "Arithmetic", "warm_up"]
 # Loading Numba takes about as long as numpy needs for a run of this many elements.
 TUNED_FROM = 1 << 23
 
+_ANY_SCALE = ("int8_block", "int4_block", "nvfp4")  # their values may have more digits than their codes
 _LOAD, _COMBINE, _WIRE, _STORE, _DECODE, _CORRECT = range(6)
 UFUNCS: dict[str, np.ufunc] = {
     "sum": np.add,
@@ -47,7 +48,7 @@ def warm_up(precision: Precision, count: int | None = None) -> None:
     forked from this process. For few elements numpy's kernels stay in use; the bits are the same.
     """
     global _fastest
-    wire = "float8_e4m3" if precision.wire.name == "mxfp8" else precision.wire.name
+    wire = "float8_e4m3" if precision.wire.name in ("mxfp8", "nvfp4") else precision.wire.name
     names = NARROW & {precision.dtype, precision.accumulate, wire}
     for name in names:
         BITWISE.load(name)
@@ -184,7 +185,7 @@ class Arithmetic:
         if self.codec:
             # A narrow working format rounds once more. Every holder of the message must draw the same bits
             # for that, and the message is all that they have in common.
-            rounds = self._stochastic and wire == "int8_block" and self._work in NARROW
+            rounds = self._stochastic and wire in _ANY_SCALE and self._work in NARROW
             key = self._key(zlib.crc32(encoded.data), _DECODE, 0) if rounds else None
             self._round(self._work, self.codec.decode(encoded, sums.size), sums, key)
         else:

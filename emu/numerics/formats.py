@@ -56,6 +56,7 @@ FLOATS = {
         FloatFormat("float8_e5m2", "3 significant bits, saturates at 57344", 1, 2, -14, 57344.0),
     )
 }
+E2M1 = FloatFormat("float4_e2m1", "in mxfp4 and nvfp4: 0 to 2 in halves, 3, 4 and 6", 0, 1, 0, 6.0)
 _INTEGERS = {
     f"{prefix}int{bits}": Format(f"{prefix}int{bits}", f"{kind} {bits}-bit integer; wraps around", bits // 8)
     for prefix, kind in (("", "signed"), ("u", "unsigned"))
@@ -66,10 +67,15 @@ COMPRESSED = {
     for each in (
         Format("int8_block", "8-bit integers with a float32 scale for each block (256 values)"),
         Format("mxfp8", "float8_e4m3 with a power-of-two scale for each block (32 values)"),
+        Format("int4_block", "4-bit integers with a float32 scale for each block (128 values)"),
+        Format("mxfp4", "4-bit floats (e2m1) with a power-of-two scale for each block (32 values)"),
+        Format("nvfp4", "4-bit floats (e2m1) with a float8_e4m3 scale for each block (16 values)"),
         Format("topk", "the largest values (ratio 0.01) as float32, with 32-bit indices"),
         Format("sign", "one bit a value, and their mean magnitude as float32"),
     )
 }
+WITHOUT_NAN = ("mxfp4", "nvfp4")  # one value that is not finite makes its whole block NaN
+_BITS_IN_BLOCKS = {"int8_block": 7, "mxfp8": 4, "int4_block": 3, "mxfp4": 2, "nvfp4": 2}
 TENSOR_FORMATS: dict[str, Format] = {**FLOATS, **_INTEGERS}
 WIRE_FORMATS: dict[str, Format] = {**TENSOR_FORMATS, **COMPRESSED}
 
@@ -83,6 +89,7 @@ _ALIASES = {
         "float8_e4m3": "e4m3 fp8_e4m3 f8_e4m3 f8e4m3 fp8e4m3 float8_e4m3fn",
         "float8_e5m2": "e5m2 fp8_e5m2 f8_e5m2 f8e5m2 fp8e5m2",
         "int32": "int",
+        "int4_block": "int4",
         "topk": "top_k",
     }.items()
     for alias in aliases.split()
@@ -102,6 +109,8 @@ def format_name(text: object, *, wire: bool = False) -> str:
         raise ScenarioError(f'{name} is a format for messages only: set wire = "{name}"')
     if name in ("float8", "fp8"):
         raise ScenarioError(f"{text!r} could be float8_e4m3 (more digits) or float8_e5m2 (more range)")
+    if name in ("float4", "fp4", "e2m1", "float4_e2m1"):
+        raise ScenarioError(f"{text!r} needs scales, so it is a wire only: choose nvfp4 or mxfp4")
     raise ScenarioError(f"unknown format {text!r}. {nearest(name, known)}")
 
 
@@ -119,7 +128,7 @@ def itemsize(name: str) -> int:
 
 def significant_bits(name: str) -> int:
     """Of a floating-point format, or of the largest value in a block of a wire that rounds."""
-    return {"int8_block": 7, "mxfp8": 4}.get(name) or FLOATS[name].mantissa_bits + 1
+    return _BITS_IN_BLOCKS.get(name) or FLOATS[name].mantissa_bits + 1
 
 
 def is_float(name: str) -> bool:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from emu.common.names import nearest, plain
 from emu.errors import ScenarioError
@@ -23,14 +23,33 @@ _MAX_BLOCK = 2**30
 _WIRE_OPTIONS: dict[str, dict[str, Any]] = {
     "int8_block": {"block": 256},
     "mxfp8": {"block": 32, "scale_rule": "up"},
+    "int4_block": {"block": 128},
+    "mxfp4": {"block": 32, "scale_rule": "up"},
+    "nvfp4": {"block": 16},
     "topk": {"ratio": 0.01},
     "sign": {"block": None},
 }
 
 
+class _BlockSizes(NamedTuple):
+    value_bits: int
+    block_bytes: int  # of each block's scale
+    piece_bytes: int = 0  # of a scale that all blocks share
+
+
+_BLOCK_SIZES = {
+    "int8_block": _BlockSizes(8, 4),
+    "mxfp8": _BlockSizes(8, 1),
+    "int4_block": _BlockSizes(4, 4),
+    "mxfp4": _BlockSizes(4, 1),
+    "nvfp4": _BlockSizes(4, 1, 4),
+    "sign": _BlockSizes(1, 4),
+}
+
+
 @dataclass(frozen=True)
 class Wire:
-    """The format of messages between nodes."""
+    """The format of messages between nodes, or across a level inside them."""
 
     name: str
     block: int | None = None
@@ -78,14 +97,11 @@ class Wire:
         return (-(-share // 1)).astype("int64") if hasattr(share, "astype") else math.ceil(share)
 
     def bytes(self, count: Any) -> Any:
-        if self.name == "int8_block":
-            return count + 4 * self.blocks(count)
-        if self.name == "mxfp8":
-            return count + self.blocks(count)
+        if sizes := _BLOCK_SIZES.get(self.name):
+            values = -(-count * sizes.value_bits // 8)
+            return values + sizes.block_bytes * self.blocks(count) + sizes.piece_bytes * (count > 0)
         if self.name == "topk":
             return 8 * self.kept(count)
-        if self.name == "sign":
-            return -(-count // 8) + 4 * self.blocks(count)
         return count * itemsize(self.name)
 
 
@@ -102,6 +118,7 @@ class Precision:
     divide: str = "after"
     scale: bool = False
     center: bool = False
+    wire_across: str = "node"  # or the level of a node from which the wire's format applies
 
     @classmethod
     def of(
@@ -115,6 +132,7 @@ class Precision:
         divide: str = "after",
         scale: bool = False,
         center: bool = False,
+        wire_across: str = "node",
     ) -> Precision:
         dtype = format_name(dtype)
         precision = cls(
@@ -127,6 +145,7 @@ class Precision:
             _choice("divide", divide, DIVIDES),
             _flag("scale", scale),
             _flag("center", center),
+            plain(wire_across),
         )
         if is_float(dtype):
             _check_floats(precision)
@@ -171,6 +190,11 @@ class Precision:
     def blockwise(self) -> bool:
         """Whether a value's encoding depends on its neighbours."""
         return self.wire.name in COMPRESSED
+
+    @property
+    def wire_item_bytes(self) -> float:
+        """One element on the wire, in a long piece."""
+        return float(self.wire_bytes(_MAX_BLOCK)) / _MAX_BLOCK
 
     def wire_bytes(self, count: Any) -> Any:
         """The payload of `count` elements encoded as one piece; `count` may be an array."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from emu.numerics import advice
 from emu.numerics.accuracy import Errors, Yardstick
-from emu.numerics.formats import is_float
+from emu.numerics.formats import WITHOUT_NAN, is_float
 from emu.numerics.kernels import quietly
 from emu.numerics.precision import Precision
 from emu.numerics.reference import reference
@@ -145,6 +145,8 @@ class Expected:
         notes = list(self._caveats)
         if not altered and (first := next((each.overflow for each in found if each.overflow), None)):
             message = advice.overflow(precision, errors.overflowed, count, first, reduces)
+            if errors.not_finite and precision.wire.name in WITHOUT_NAN:
+                message = advice.spoilt_blocks(precision, errors.overflowed, count)
             # Wrapping around is what integer sums and products are defined to do.
             (problems if is_float(precision.dtype) or precision.op == "avg" else notes).append(message)
         if errors.zeroed * 100 > count and not precision.blockwise:

@@ -17,14 +17,12 @@ def lower_bound(spec: CallSpec, machine: Machine, uses_switches: bool = False) -
         return 0.0
     wire = float(precision.wire_bytes(goal.count)) / goal.count  # bytes for an element between nodes
     if not (all_reduce := goal.collective.reduces and goal.collective.after == "all"):
-        wire = min(
-            wire, float(precision.wire_bytes(2**30)) / 2**30
-        )  # blocks are cut otherwise than the whole
+        wire = min(wire, precision.wire_item_bytes)  # blocks are cut otherwise than the whole
     # Where switches add and copy, a part need only send and receive its own share: it relays nothing.
     relays = not (uses_switches or machine.settings.switches_reduce)
     seconds = [wire * _crossing(goal, cut, relays) for cut in machine.cuts_between_nodes()]
     relays_inside = relays and not any(level.switch_reduces for level in machine.inside.levels)
-    encoded = machine.layout.nodes > 1 or not relays_inside
+    encoded = precision.wire_across != "node" or machine.layout.nodes > 1
     inside = min(wire, precision.work_bytes) if encoded else precision.work_bytes
     seconds += [inside * _crossing(goal, cut, relays_inside) for cut in machine.inside.cuts()]
     if all_reduce and relays:

@@ -21,6 +21,7 @@ from emu.planning.judging import calls_to_judge, least_time, median_time, surviv
 from emu.scenario.call_spec import CallSpec
 from emu.schedule.collectives import Goal
 from emu.schedule.layout import Layout
+from emu.schedule.narrowing import check_level, narrowed
 from emu.schedule.recording import MAX_OPERATIONS, record
 from emu.schedule.schedule import Schedule
 from emu.schedule.symmetry import Symmetry
@@ -64,16 +65,28 @@ def make_plan(
 
     If its timeline is to be `shown`, it keeps its source lines, and all its ranks unless they are too many.
     """
+    check_level(conditions.machine.layout, spec.precision.wire_across)
     context = context_for(spec, conditions)
     choice = spec.algorithm.choose(context)
     builder = _Builder(spec, conditions, context.layout, choice, shown)
     least = _FOLDED_SHOWN if shown else _FOLDED_ROW
     plan = builder.shortest(MAX_OPERATIONS, least) if folds else builder.whole(MAX_OPERATIONS, proved)
-    if plan.proof and is_float(spec.precision.dtype) and not plan.proof.same_order_everywhere:
-        warning = "combines in different orders on different ranks: their bits can differ"
-        warnings = [*choice.warnings, f"{spec.algorithm.name} {warning}"]
-        return replace(plan, choice=replace(choice, warnings=warnings))
-    return plan
+    warnings = _cautions(plan)
+    return replace(plan, choice=replace(choice, warnings=[*choice.warnings, *warnings])) if warnings else plan
+
+
+def _cautions(plan: Plan) -> list[str]:
+    precision, layout, cautions = plan.precision, plan.costs.machine.layout, []
+    if plan.proof and is_float(precision.dtype) and not plan.proof.same_order_everywhere:
+        name = plan.spec.algorithm.name
+        cautions.append(f"{name} combines in different orders on different ranks: their bits can differ")
+    unused = precision.wire.name != precision.dtype and precision.wire_across == "node"
+    if unused and layout.nodes == 1 and layout.parts.names:
+        cautions.append(
+            f"wire {precision.wire.name} has no effect inside one node. To use it there, "
+            f'set wire_across = "{layout.parts.names[-1]}".'
+        )
+    return cautions
 
 
 def folded_costs(plan: Plan) -> Costs:
@@ -110,6 +123,8 @@ def context_for(spec: CallSpec, conditions: Conditions) -> Context:
         return median_time(costs, survived, calls)
 
     wire_bytes = float(precision.wire_bytes(count)) / count if count else 1.0
+    if layout.nodes == 1 and precision.wire_across == "node":
+        wire_bytes = precision.work_bytes
     # A cut link looks merely very slow to a planner: it may be the only way to a node.
     network = machine.network(np.maximum(conditions.upcoming(), machine.capacity * 1e-6))
     return Context(
@@ -141,7 +156,7 @@ class _Builder:
             "sites": sites or proved or self.shown,
         }
         schedule = record(self.choice.write, self.layout, spec.goal, **options)
-        proof = prove(schedule) if proved else None
+        proof = prove(schedule, spec.precision.wire_across) if proved else None
         return Plan(spec, self.choice, self._price(schedule, proof), proof)
 
     def shortest(self, limit: int, least: int) -> Plan:
@@ -219,15 +234,18 @@ def _affordable(limit: int, proved: bool, machine: Machine) -> int:
 def _payload(schedule: Schedule, precision: Precision, proof: Proof | None) -> np.ndarray:
     """The bytes of each message between nodes."""
     sends = schedule.network_sends
-    counts, exact = schedule.count[sends], schedule.on_statistics[sends]
+    counts = schedule.count[sends]
+    payload = counts * np.where(schedule.on_statistics[sends], 8, precision.work_bytes)
+    if not precision.recodes:
+        return payload if schedule.fill == 1 else payload * schedule.fill
+    coded = narrowed(schedule, precision.wire_across).message[sends]
     if not (precision.blockwise and proof):
-        payload = np.where(exact, counts * 8, precision.wire_bytes(counts))
+        payload = np.where(coded, precision.wire_bytes(counts), payload)
         return payload if schedule.fill == 1 else payload * schedule.fill
     # A block format is encoded cut by cut, so that a value can be forwarded as the bytes it came in.
     sizes = np.cumsum([0, *precision.wire_bytes(np.diff(proof.cuts))]).tolist()
     before = dict(zip(proof.cuts, sizes, strict=True))
-    payload = counts * 8
-    for at in np.flatnonzero(~exact).tolist():
+    for at in np.flatnonzero(coded).tolist():
         pieces = proof.trace.pieces[int(sends[at])]
         payload[at] = sum(before[index + length] - before[index] for _, length, _, index, _ in pieces)
     return payload

@@ -17,6 +17,7 @@ from emu.numerics.sampling import Window, all_windows, cut_down, spread
 from emu.numerics.verify import expect
 from emu.planning.plan import Plan
 from emu.results import Result
+from emu.schedule.narrowing import narrowed
 from emu.schedule.recording import record
 
 MAX_RANKS = 16_384
@@ -99,10 +100,11 @@ def _proof(plan: Plan, blocks: int) -> tuple[Proof, bool]:
     if plan.proof and len(plan.proof.schedule) <= _WHOLE_SCHEDULE:
         return plan.proof, False
     write, layout, goal = plan.choice.write, plan.schedule.layout, plan.spec.goal
+    across = plan.precision.wire_across
     with suppress(CapacityError):
-        return prove(record(write, layout, goal, limit=_WHOLE_SCHEDULE)), False
+        return prove(record(write, layout, goal, limit=_WHOLE_SCHEDULE), across), False
     short = replace(goal, count=min(goal.count, blocks, 16), counts=None)
-    return prove(record(write, layout, short, limit=MAX_PROVED_OPERATIONS)), True
+    return prove(record(write, layout, short, limit=MAX_PROVED_OPERATIONS), across), True
 
 
 def _length(share: int, real: int, precision: Precision, *, stretches: bool) -> int:
@@ -116,7 +118,7 @@ def _length(share: int, real: int, precision: Precision, *, stretches: bool) -> 
 def _finest_message(plan: Plan) -> int:
     """The length of the pieces that the real schedule encodes, leaving out a few short remainders."""
     schedule = plan.schedule
-    counts = schedule.count[schedule.network_sends[~schedule.on_statistics[schedule.network_sends]]]
+    counts = schedule.count[narrowed(schedule, plan.precision.wire_across).anyhow]
     return int(np.percentile(counts, 1, method="higher")) if len(counts) else 1
 
 

@@ -15,7 +15,7 @@ from emu.timing.events import WORK
 # What a step does to memory. Its role (emu.timing.events) says whom it waits for or tells.
 NOTHING, COPY, COMBINE, ADD_STATISTICS, MEASURE, LOAD, STORE = range(7)
 LEND, SNAPSHOT, ENCODE, FORWARD = range(7, 11)  # how a message between nodes gets its payload
-FROM_MESSAGE = -1
+FROM_MESSAGE, FROM_CODED_MESSAGE = -1, -2  # as a source: a socket, with working values or the wire's format
 FLIPPED = 1  # a flag on a message: a fault flips one of its bits
 
 

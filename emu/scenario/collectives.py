@@ -20,7 +20,7 @@ from emu.scenario.fields import Field, Index, Name, Section, Size, reader
 from emu.schedule.collectives import COLLECTIVES, Collective, Goal
 from emu.search.registry import Algorithm
 
-PRECISION_KEYS = ("wire", "accumulate", "rounding", "compensated", "divide", "scale", "center")
+PRECISION_KEYS = ("wire", "wire_across", "accumulate", "rounding", "compensated", "divide", "scale", "center")
 MAX_MATRIX_RANKS = 4096
 
 
@@ -88,8 +88,12 @@ class VectorSettings(CollectiveSettings):
     dtype: Format = Field("float32", description="The tensors' format.")
     wire: Any = Field(
         None,
-        description="Format between nodes: a name, or a table with `name`, `block`, `ratio`, `scale_rule` "
+        description="Format on the way: a name, or a table with `name`, `block`, `ratio`, `scale_rule` "
         "and `error_feedback`. Default: `dtype`.",
+    )
+    wire_across: Annotated[str, Name] = Field(
+        "node",
+        description="`wire` applies to all that crosses this level, such as `gpu`, or a higher one.",
     )
     rounding: Annotated[Literal["nearest", "stochastic"], Name] = Field(
         "nearest", description="How values are narrowed."

@@ -14,6 +14,7 @@ from emu.machine.routes import Route, Routes
 from emu.numerics.precision import Precision
 from emu.scenario.software import size_for_passes
 from emu.schedule import schedule as ops
+from emu.schedule.narrowing import narrowed
 from emu.schedule.schedule import Schedule
 from emu.timing.events import GIVE, TAKE, TRANSMIT, WORK
 from emu.timing.locality import EIGHTHS, Locality, locality
@@ -122,7 +123,7 @@ def price(schedule: Schedule, machine: Machine, precision: Precision, payload: n
     if schedule.uses_switches:  # a switch keeps up with its links
         touched[schedule.at_switch] = 0
     if precision.recodes and (passes := (machine.settings.encode_passes or {}).get(precision.wire.name)):
-        touched[sends[~schedule.on_statistics[sends]]] *= passes
+        touched[narrowed(schedule, precision.wire_across).message & (kind == ops.SEND)] *= passes
     if protocol := schedule.protocol:
         touched[np.isin(kind, (ops.RECEIVE, ops.RECEIVE_REDUCE)) & ~schedule.crosses] /= protocol.inside_share
         touched[np.isin(kind, (ops.COPY, ops.REDUCE))] /= protocol.copy_share
@@ -160,7 +161,7 @@ def price(schedule: Schedule, machine: Machine, precision: Precision, payload: n
     routes, latency = machine.route(Ends(*message_keys.T[::2]), Ends(*message_keys.T[1::2]))
     latency = machine.in_flight(payload, latency[pair])
     works = np.flatnonzero(memory)
-    work_keys, flow, work_routes = _work_flows(schedule, machine, works, rank[works], where)
+    work_keys, flow, work_routes = _work_flows(schedule, machine, precision, works, rank[works], where)
     work_flow = np.zeros(len(kind), np.int32)
     work_flow[works] = len(routes) + flow
     link_bytes = payload.astype(np.float64)
@@ -237,7 +238,12 @@ def _message_flows(
 
 
 def _work_flows(
-    schedule: Schedule, machine: Machine, works: np.ndarray, rank: np.ndarray, where: Locality | None
+    schedule: Schedule,
+    machine: Machine,
+    precision: Precision,
+    works: np.ndarray,
+    rank: np.ndarray,
+    where: Locality | None,
 ) -> tuple[np.ndarray, np.ndarray, Routes]:
     """The keys of the flows that these operations' work takes, each one's flow, and the flows' routes."""
     reduces = np.isin(schedule.kind[works], (ops.REDUCE, ops.RECEIVE_REDUCE))
@@ -249,13 +255,18 @@ def _work_flows(
     columns = np.concatenate(
         [table[:, works] for table in (where.home, where.cached, where.near, where.served)]
     )
-    keys, flow = _distinct([rank, reduces, *columns])
-    rank, reduces, shares = keys[:, 0], keys[:, 1], keys.T[4:] / EIGHTHS
-    source, target = (Access(keys[:, 2 + side], shares[side], shares[2 + side]) for side in (0, 1))
+    narrow = narrowed(schedule, precision.wire_across).anyhow[works] if precision.recodes else 0
+    keys, flow = _distinct([rank, reduces, narrow, *columns])
+    rank, reduces, shares = keys[:, 0], keys[:, 1], keys.T[5:] / EIGHTHS
+    source, target = (Access(keys[:, 3 + side], shares[side], shares[2 + side]) for side in (0, 1))
     core, effort = machine.capacity[machine.first_core + rank], np.ones(len(keys))
     for level, served in zip(machine.inside.caches, shares[4:] / 2, strict=True):
         effort += served * (core / (machine.inside.levels[level].cache_bandwidth or core) - 1)
-    return keys, flow, machine.inside.work(rank, source, target, reduces, effort)
+    routes = machine.inside.work(rank, source, target, reduces, effort)
+    # Narrowed data loads the links less. Cores and memories still pass over the working values.
+    lighter = np.repeat(keys[:, 2] == 1, np.diff(routes.first)) & (routes.resource < machine.links)
+    routes.weight[lighter] *= precision.wire_item_bytes / precision.work_bytes
+    return keys, flow, routes
 
 
 def _distinct(columns: list[np.ndarray | int]) -> tuple[np.ndarray, np.ndarray]:
@@ -281,7 +292,7 @@ def _bytes_touched(schedule: Schedule, precision: Precision) -> np.ndarray:
     passes |= (kind == ops.RECEIVE) & ~schedule.crosses  # the NIC writes a plain message in place
     passes &= schedule.tag != ops.STAGED
     if precision.recodes:
-        passes |= schedule.crosses & ~exact
+        passes |= narrowed(schedule, precision.wire_across).message
     touched = np.where(passes, schedule.count * float(precision.work_bytes), 0.0)
     touched[passes & exact] = schedule.count[passes & exact] * 8.0
     if precision.converts:

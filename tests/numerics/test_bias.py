@@ -21,11 +21,15 @@ def bias_in_deviations(shape="chain", **settings):
     exact = np.sum(inputs, axis=0, dtype=float) / (5 if settings.get("op") == "avg" else 1)
     errors = (output.astype(float) - exact).reshape(DRAWS, -1)
     floor = 2e-7 if "wire" in settings else 1e-12  # block scales are worked out in float32
+    floor *= 2 if settings.get("wire") == "nvfp4" else 1  # which has two of them
     return np.max(np.abs(errors.mean(axis=0)) / (errors.std(axis=0) / DRAWS**0.5 + floor))
 
 
 @pytest.mark.parametrize("dtype", [name for name in FLOATS if name != "float64"])
-@pytest.mark.parametrize("wire", [None, "float16", "bfloat16", "e4m3", "e5m2", "int8_block", "mxfp8"])
+@pytest.mark.parametrize(
+    "wire",
+    [None, "float16", "bfloat16", "e4m3", "e5m2", "int8_block", "mxfp8", "int4_block", "mxfp4", "nvfp4"],
+)
 def test_stochastic_rounding_has_no_bias_where_rounding_to_nearest_has(dtype, wire):
     settings = {"dtype": dtype} | ({"wire": wire} if wire else {})
     assert bias_in_deviations(**settings, rounding="stochastic") < 4.5 < bias_in_deviations(**settings)

@@ -89,7 +89,7 @@ def test_a_pass_round_64_ranks_that_drops_one_is_caught():
 def test_one_flipped_bit_in_a_message_is_caught():
     tables = scenario(4, wire=["float32", "bfloat16", "float8_e5m2", *COMPRESSED], count=1000)
     runs = emu.run({**tables, "faults": [{"kind": "corrupt", "rank": 1}]})
-    assert [(run.correct, run.exit_status) for run in runs] == [(False, 1)] * 7
+    assert [(run.correct, run.exit_status) for run in runs] == [(False, 1)] * (3 + len(COMPRESSED))
     assert all(any("a replay of the schedule gives" in each for each in run.warnings) for run in runs)
 
 

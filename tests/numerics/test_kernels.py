@@ -95,7 +95,7 @@ def test_stochastic_rounding_has_the_plain_bits(tuned, name):
         assert_same_bits(narrowed(kernels, name, values, key), narrowed(PLAIN, name, values, key))
 
 
-@pytest.mark.parametrize("name", ["int8_block", "mxfp8"])
+@pytest.mark.parametrize("name", ["int8_block", "mxfp8", "int4_block", "mxfp4", "nvfp4"])
 @pytest.mark.parametrize("block", [3, 32, 2**30])
 @pytest.mark.parametrize("key", [None, 0, random_key(4)])
 def test_tuned_block_wires_have_the_plain_bits(tuned, name, block, key):

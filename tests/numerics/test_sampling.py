@@ -13,7 +13,7 @@ from emu.planning.rounding import sample_errors
 from emu.schedule.collectives import COLLECTIVES
 from tests.algorithms.plans import plan, tables
 
-WIRES = ["float32", "bfloat16", "float8_e4m3", "int8_block", "mxfp8", "topk", "sign"]
+WIRES = ["float32", "bfloat16", "float8_e4m3", "int8_block", "mxfp8", "nvfp4", "topk", "sign"]
 
 
 def replay_of_everything(planned):

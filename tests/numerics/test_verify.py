@@ -29,7 +29,11 @@ def precisions(draw):
         "divide": draw(st.sampled_from(["after", "before"])),
     }
     additive = chosen["op"] in ("sum", "avg")
-    wire = draw(st.sampled_from([*FLOATS, *(COMPRESSED if additive else ["int8_block", "mxfp8"])]))
+    wire = draw(
+        st.sampled_from(
+            [*FLOATS, *(COMPRESSED if additive else ["int8_block", "mxfp8", "int4_block", "mxfp4", "nvfp4"])]
+        )
+    )
     flags = {key: additive and draw(st.booleans()) for key in ("compensated", "scale", "center")}
     feedback = additive and draw(st.booleans())
     return Precision.of(**chosen, **flags, wire={"name": wire, "error_feedback": feedback})
@@ -166,12 +170,20 @@ def test_integers_wrap_as_in_numpy_and_say_so(dtype, op):
     assert "wrapped" in verdict.warnings[0]
 
 
-@pytest.mark.parametrize("wire", ["float32", "bfloat16", "e4m3", "e5m2", "int8_block", "mxfp8"])
+@pytest.mark.parametrize("wire", ["float32", "bfloat16", "e4m3", "e5m2", "int8_block", "mxfp8", "int4_block"])
 def test_nan_and_infinity_in_the_inputs_pass_through(wire):
     output, verdict = replayed([[np.nan, np.inf, np.inf, 1], [1, 1, -np.inf, 1]], wire=wire, scale=True)
     assert verdict.correct and verdict.overflowed == 0 and verdict.max_abs_error < 0.01
     assert np.isfinite(output).tolist() == [False, False, False, True]
     assert "3 of 4 elements" in verdict.warnings[0]
+
+
+@pytest.mark.parametrize("wire", ["mxfp4", "nvfp4"])
+def test_a_wire_without_nan_spoils_the_whole_block_and_says_so(wire):
+    output, verdict = replayed([[np.nan, *[1] * 199], [1] * 200], wire=wire)
+    spoilt = 15 if wire == "nvfp4" else 31
+    assert np.isnan(output).sum() == 1 + spoilt and not verdict.correct
+    assert f"{spoilt} of 200 results are NaN although their inputs are finite" in verdict.warnings[0]
 
 
 @pytest.mark.parametrize("wire", ["topk", "sign"])

@@ -30,7 +30,7 @@ class Placement:
         self._strides = [max(size, ALIGNMENT) * (1 + copies) for size in loaded.program.sizes]
         nodes = zip(self.plan.schedule.layout.cluster_nodes, self._strides, strict=True)
         needs = [(processes.arenas[node], stride * calls) for node, stride in nodes]
-        self.traffic = [len(self.plan.costs.payload), int(self.plan.costs.payload.sum())]  # messages, bytes
+        self.traffic = [len(self.plan.costs.payload), loaded.program.socket_bytes]  # messages, bytes
         if not all(arena.find(size) for arena, size in needs):
             _make_room(processes, needs, self.traffic[1])
         loaded.users += 1

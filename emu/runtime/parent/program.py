@@ -13,6 +13,7 @@ from emu.numerics.arithmetic import STATISTICS
 from emu.planning.plan import Plan
 from emu.runtime import steps
 from emu.schedule import schedule as ops
+from emu.schedule.narrowing import narrowed
 from emu.transports.memory import aligned
 
 
@@ -36,9 +37,16 @@ class Program:
         size = schedule.elements * precision.item_bytes
         starts = [self._reserve(node, size) for node in self._node_of] if precision.converts else offsets
         self.tensors = [slice(start, start + size) for start in starts[: schedule.layout.ranks]]
+        self._coded = np.zeros(len(schedule), bool)  # messages that a socket carries in the wire's format
+        if precision.recodes:
+            self._coded = narrowed(schedule, precision.wire_across).message & schedule.crosses
         self._kept: dict[tuple[int, int, int], int] = {}  # (node, value, index) -> its encoded bytes
+        self._appended: dict[int, list[tuple[int, ...]]] = {}  # by send: encodings that follow its values
         if precision.blockwise:
             self._keep_encodings()
+            self._fetch_encodings_from_switches()
+        appended = sum(size for blocks in self._appended.values() for *_, size, _ in blocks)
+        self.socket_bytes = int(plan.costs.payload.sum()) + appended
         self._process = plan.costs.rank.copy()  # that does each operation
         self._switches: dict[int, dict[int, list[int]]] = {}  # by rank, as its part has them
         for op in np.flatnonzero(schedule.at_switch & np.roll(schedule.ends_lane, 1)).tolist():
@@ -57,11 +65,29 @@ class Program:
 
     def _keep_encodings(self) -> None:
         """Block formats do not survive a second encoding, so a node keeps the bytes that it will send."""
-        for op in self.schedule.network_sends.tolist():
+        sends = self.schedule.network_sends
+        for op in sends[self._coded[sends]].tolist():
             node = self._node_of[self.schedule.rank[op]]
             for _, length, value, index in self._cut(op):
                 if (node, value, index) not in self._kept:
                     self._kept[node, value, index] = self._reserve(node, self.precision.wire_bytes(length))
+
+    def _fetch_encodings_from_switches(self) -> None:
+        """A node's own switch sends exact values. Where it made them, only it has their encodings."""
+        schedule, sends = self.schedule, self.schedule.network_sends
+        reductions = np.flatnonzero(
+            schedule.at_switch & np.isin(schedule.kind, (ops.RECEIVE_REDUCE, ops.REDUCE))
+        )
+        made = {
+            (schedule.rank[op], value) for op in reductions for _, _, value, *_ in self.proof.trace.pieces[op]
+        }
+        for op in sends[schedule.at_switch[sends] & ~self._coded[sends]].tolist():
+            rank = schedule.rank[op]
+            self._appended[op] = [
+                (0, 0, self.precision.wire_bytes(length), self._kept[self._node_of[rank], value, index])
+                for _, length, value, index in self._cut(op)
+                if (rank, value) in made and (self._node_of[rank], value, index) in self._kept
+            ]
 
     def _cut(self, send: int) -> Iterator[tuple[int, int, int, int]]:
         for offset, length, value, index, _ in self.proof.trace.pieces[send]:
@@ -84,15 +110,14 @@ class Program:
         action[(kind == ops.LOAD) & (size > 0) & (precision.converts or precision.recodes)] = steps.LOAD
         action[(kind == ops.END) & (size > 0) & precision.converts] = steps.STORE
         action[sends] = np.where(self.proof.snapshot[sends], steps.SNAPSHOT, steps.LEND)
-        if precision.recodes:
-            action[sends[~schedule.on_statistics[sends]]] = (
-                steps.FORWARD if precision.blockwise else steps.ENCODE
-            )
+        action[sends[self._coded[sends]]] = steps.FORWARD if precision.blockwise else steps.ENCODE
+        action[list(self._appended)] = steps.FORWARD
         for op in np.flatnonzero((kind == ops.SEND) & ~crosses & self.proof.snapshot).tolist():
             action[op], source[op] = steps.COPY, target[op]
             target[op] = self._reserve(self._node_of[schedule.rank[op]], int(size[op]))
         receives = np.flatnonzero((kind == ops.RECEIVE) | (kind == ops.RECEIVE_REDUCE))
         source[receives] = np.where(crosses[receives], steps.FROM_MESSAGE, target[match[receives]])
+        source[receives[self._coded[receives]]] = steps.FROM_CODED_MESSAGE
 
         peer = np.where(match >= 0, self._process[match], costs.rank)
         partner = match - schedule.first_op[schedule.peer]
@@ -116,7 +141,7 @@ class Program:
                     pieces[step] = [(*piece, complete[piece[2]]) for piece in trace.pieces[op]]
                 if action in (steps.COMBINE, steps.LOAD) and self.precision.recodes:
                     settles[step] = list(self._settles(op, node))
-                if self.precision.blockwise and (action == steps.FORWARD or source == steps.FROM_MESSAGE):
+                if self.precision.blockwise and self._coded[op]:
                     blocks[step] = [
                         (
                             offset,
@@ -128,6 +153,10 @@ class Program:
                             op if source >= 0 else int(schedule.match[op])
                         )
                     ]
+                elif op in self._appended:
+                    blocks[step] = [(0, 0, integers[step, 7], integers[step, 5]), *self._appended[op]]
+                elif self._appended and (appended := self._appended.get(schedule.match[op])):
+                    blocks[step] = appended
         statistics = int(self._offsets[schedule.statistics[rank]]) if schedule.statistics else 0
         goal, item = schedule.goal, self.precision.item_bytes
         uneven = goal.collective.transposes and goal.counts is not None

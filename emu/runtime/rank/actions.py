@@ -43,7 +43,7 @@ class Actions:
             return np.concatenate([region[kept : kept + size] for *_, size, kept in self._part.blocks[at]])
         if action in _TAKING_IN:
             source = region[step.source : step.source + step.size] if message is None else message
-            self._take_in(at, step, target, self._flip(source, message is not None) if flipped else source)
+            self._take_in(at, step, target, self._flip(source, step) if flipped else source)
         else:
             self._convert(at, action, target)
         if self._part.settles.get(at):
@@ -51,11 +51,13 @@ class Actions:
         return None
 
     def _take_in(self, at: int, step: Step, target: np.ndarray, source: np.ndarray) -> None:
-        exact, coded = self._part.statistics, self._precision.recodes and step.source == steps.FROM_MESSAGE
-        if coded and not exact.start <= step.target < exact.stop:
+        if step.source == steps.FROM_CODED_MESSAGE:
             decoded = target if step.action == steps.COPY else np.empty_like(target)
             self._decode(at, source, decoded)
             source = decoded
+        elif at in self._part.blocks:  # exact values, and then encodings that this node will send on
+            self._decode(at, source[step.size :], target)
+            source = source[: step.size]
         if step.action == steps.COMBINE:
             width = self._width
             for offset, length, value, index, swapped, complete in self._part.pieces[at]:
@@ -109,11 +111,11 @@ class Actions:
             if kept >= 0:
                 self._region[kept : kept + size] = encoded
 
-    def _flip(self, message: np.ndarray, on_wire: bool) -> np.ndarray:
+    def _flip(self, message: np.ndarray, step: Step) -> np.ndarray:
         """Flip a high bit of the first value, which later roundings will not hide."""
         precision = self._precision
         width = precision.work_bytes // (1 + precision.compensated)
-        if on_wire:
+        if step.source == steps.FROM_CODED_MESSAGE:
             width = 4 if precision.blockwise else precision.wire_bytes(1)
         message = message.copy()
         message[min(width, len(message)) - 1] ^= 0x40
