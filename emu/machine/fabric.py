@@ -66,7 +66,7 @@ class Fabric(ABC):
 
     def nic_name(self, nic: int) -> str:
         node, which = divmod(nic, self.nics)
-        return self.node_names[node] + f" NIC {which}" * (self.nics > 1)
+        return f"{self.node_names[node]} NIC {which}" if self.nics > 1 else self.node_names[node]
 
     @abstractmethod
     def routes(self, source: np.ndarray, target: np.ndarray) -> tuple[Routes, np.ndarray]:
@@ -97,6 +97,14 @@ class Fabric(ABC):
 
     def switches_above(self, nodes: np.ndarray, nic: int) -> list[np.ndarray]:
         return [step.switch for step in self.uplinks(nodes * self.nics + nic)]
+
+    def cable_ends(self, link: int) -> list[tuple[str, str]]:
+        """For a link that stands for several cables which share its load evenly: the ends of each."""
+        return []
+
+    def positions(self) -> np.ndarray:
+        """A number for each node. Nodes with the same one could swap places, and no route would notice."""
+        return np.arange(self.nodes)
 
     def nic_rate(self) -> np.ndarray:
         """For each node, the most that one of its NICs sends or receives a second."""

@@ -13,7 +13,7 @@ from emu.common.names import nearest, plain
 from emu.errors import ScenarioError
 from emu.scenario.fields import Count, Factor, Field, Index, Moment, Name, Rate, Section, reader
 
-MAX_NODES = 2**22
+MAX_NODES, MAX_UPLINKS = 2**22, 4096
 _PLACEMENTS = ("packed", "scattered", "shuffled")
 
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -95,7 +95,7 @@ class FatTreeSettings(FabricSettings):
     )
     uplinks: Count | None = Field(
         None,
-        le=4096,
+        le=MAX_UPLINKS,
         description="The links that share a leaf's rate towards the spines. "
         "Default: as many as leave each of them at least a NIC's rate.",
     )
@@ -121,6 +121,10 @@ class FatTreeSettings(FabricSettings):
     def has_core(self) -> bool:
         return self.tiers == 3 or self.switches_per_pod is not None
 
+    def uplink(self, towards_nodes: float) -> tuple[str, float]:
+        """The key that sets a leaf's rate towards the spines, and that rate."""
+        return "fabric.oversubscription", towards_nodes / self.oversubscription
+
     @model_validator(mode="after")
     def _core(self) -> Self:
         if self.tiers == 2 and self.switches_per_pod:
@@ -129,6 +133,15 @@ class FatTreeSettings(FabricSettings):
         if not self.has_core and (self.core_oversubscription != 1 or busy_core):
             raise ValueError("two tiers have no core to oversubscribe or to share: set tiers = 3")
         return self
+
+
+class Racks(FatTreeSettings):
+    """The tree that `nodes_per_rack` and `uplink_bandwidth` spell. Its uplinks have a rate of their own."""
+
+    uplink_bandwidth: float
+
+    def uplink(self, towards_nodes: float) -> tuple[str, float]:
+        return "uplink_bandwidth", self.uplink_bandwidth
 
 
 class DragonflySettings(FabricSettings):

@@ -10,6 +10,7 @@ from math import floor, inf
 import numpy as np
 
 from emu.errors import ScenarioError
+from emu.machine.link_names import Cable, cable_between
 from emu.machine.model import Machine
 from emu.results.parts import FaultReport
 from emu.scenario.faults import Fault
@@ -28,6 +29,7 @@ class Planted:
     start: float  # infinite until its call has come
     stop: float
     fired: float | None = None
+    cable: Cable | None = None  # for a fault that names its link
 
     @property
     def fatal(self) -> bool:
@@ -41,6 +43,13 @@ class Planted:
     @property
     def on_cores(self) -> bool:
         return self.fault.kind in ("kill", "freeze") or self.fault.what == "compute"
+
+    def report(self) -> FaultReport:
+        fault = self.fault
+        report = FaultReport(kind=fault.kind, rank=fault.rank, node=fault.node, fired_at_s=self.fired)
+        if fault.link:
+            report["link"] = fault.link
+        return report
 
 
 class Conditions:
@@ -57,6 +66,13 @@ class Conditions:
         for key, limit in limits.items():
             if (value := getattr(fault, key)) is not None and value >= limit:
                 raise ScenarioError(f"faults[{number}].{key}: must be from 0 to {limit - 1}, not {value}")
+        start, stop = inf if fault.at_call else fault.at or 0.0, fault.until or inf
+        if fault.link:
+            try:
+                cable = cable_between(self.machine.fabric, *fault.link)
+            except ScenarioError as error:
+                raise ScenarioError(f"faults[{number}].link: {error}") from None
+            return Planted(fault, range(layout.ranks), list(cable.links), start, stop, cable=cable)
         node = int(layout.node_of[fault.rank]) if fault.node is None else fault.node
         ranks = layout.ranks_of(node) if fault.rank is None else range(fault.rank, fault.rank + 1)
         links: list[int] = []
@@ -67,7 +83,7 @@ class Conditions:
                 )
         elif fault.kind == "cut" or fault.what == "link":
             links = self.machine.fabric.links_of(node, fault.peer, fault.nic)
-        return Planted(fault, ranks, links, inf if fault.at_call else fault.at or 0.0, fault.until or inf)
+        return Planted(fault, ranks, links, start, stop)
 
     def fork(self) -> Conditions:
         """A copy from which the same moment can be played again."""
@@ -140,10 +156,11 @@ class Conditions:
 
     def blocked_for_good(self, time: float) -> list[Planted]:
         """The faults that hold something still, and never end."""
+        lasting = [p for p in self.faults if not p.rate and p.start <= time < p.stop == inf]
         return [
             p
-            for p in self.faults
-            if (p.on_cores or p.links) and not p.rate and p.start <= time < p.stop == inf
+            for p in lasting
+            if (not self.capacity(time)[p.links].any() if p.cable else p.on_cores or p.links)
         ]
 
     def will_recover(self, time: float) -> bool:
@@ -160,9 +177,14 @@ class Conditions:
             capacity[:links] *= 1 - share * np.random.default_rng([self.seed, 1, self._draw(time)]).random(
                 links
             )
-        for planted in self.faults:
-            if planted.links and planted.start <= time < planted.stop:
+        bundles: dict[tuple[int, ...], np.ndarray] = {}  # what is left of each cable
+        for planted in (p for p in self.faults if p.links and p.start <= time < p.stop):
+            if (cable := planted.cable) and cable.among > 1:
+                bundles.setdefault(cable.links, np.ones(cable.among))[cable.number] *= planted.rate
+            else:
                 capacity[planted.links] *= planted.rate
+        for bundle, left in bundles.items():
+            capacity[list(bundle)] *= left.mean()
         return capacity
 
     def rates(self, time: float) -> np.ndarray:
@@ -211,7 +233,4 @@ class Conditions:
 
     def report(self) -> list[FaultReport]:
         """For a result: when each fault fired, or null."""
-        return [
-            {"kind": p.fault.kind, "rank": p.fault.rank, "node": p.fault.node, "fired_at_s": p.fired}
-            for p in self.faults
-        ]
+        return [planted.report() for planted in self.faults]

@@ -175,9 +175,8 @@ class _Choices:
         machine = pipeline.workload.machine
         settings, self._layout = machine.settings, machine.layout
         kinds: dict[Hashable, list[int]] = {}
-        for node in range(self._layout.nodes):
+        for node, position in enumerate(machine.fabric.positions().tolist()):
             values = [settings.by_node(key) for key in _ALIKE] + [settings.memory or [0]]
-            position = node if settings.links else node // (settings.nodes_per_rack or self._layout.nodes)
             kinds.setdefault((position, *(each[node % len(each)] for each in values)), []).append(node)
         self._kinds = list(kinds.values())
 

@@ -146,12 +146,12 @@ def test_racks_share_their_uplinks():
     run = predict(cluster, "direct")  # four quarters leave a rack in each of two rounds
     assert run.time_s == pytest.approx(2e9 / GBIT, rel=1e-4)
     assert run.lower_bound_s == pytest.approx(1e9 / GBIT)
-    assert run.busiest_link["name"].startswith("rack")
+    assert run.busiest_link["name"].startswith("leaf")
     racks = machine(**cluster)
     assert [racks.link_ends(link) for link in (0, 5, 10)] == [
-        ("node 0", "rack 0"),
-        ("rack 1", "node 2"),
-        ("rack 1", "switch"),
+        ("node 0", "leaf 0"),
+        ("leaf 1", "node 2"),
+        ("leaf 1", "spines"),
     ]
     assert machine(nodes=4).link_ends(6) == ("node 3", "switch")
 

@@ -11,14 +11,15 @@ from emu.machine.fabric import Cut, Resources, Uplinks
 from emu.machine.fabrics.multipath import Multipath
 from emu.machine.routes import Hop, Routes
 from emu.scenario.cluster import ClusterSettings
-from emu.scenario.fabric import FatTreeSettings
+from emu.scenario.fabric import MAX_UPLINKS, FatTreeSettings
 
 
 class Tier(NamedTuple):
     """The links up from the leaves, or up from the pods. Each is followed by the one back down."""
 
     leaves: int  # in one leaf or pod
-    links: int  # up from one of those
+    cables: int  # up from one of those
+    links: int  # the resources that stand for them
     rate: float  # of those links together
     first: int
 
@@ -35,9 +36,11 @@ class FatTree(Multipath):
         self.leaves = -(-self.room // fabric.nodes_per_switch) * self.rails
         ports = fabric.nodes_per_switch * self.nics // self.rails
         self.tiers: list[Tier] = []
-        spines = fabric.uplinks or _links(ports / fabric.oversubscription)
-        rate = ports * self.bandwidth.max() / fabric.oversubscription
-        self._add("oversubscription", 1, spines, rate * fabric.left("spine"))
+        towards_nodes = ports * self.bandwidth.max()
+        key, rate = fabric.uplink(towards_nodes)
+        self.oversubscription = towards_nodes / rate
+        spines = fabric.uplinks or min(_links(ports / self.oversubscription), MAX_UPLINKS)
+        self._add(key, 1, spines, rate * fabric.left("spine"))
         if fabric.has_core:
             pod = fabric.switches_per_pod or fabric.nodes_per_switch * self.rails
             if pod % self.rails:
@@ -46,15 +49,15 @@ class FatTree(Multipath):
                     f"must be a multiple of that, such as {-(-pod // self.rails) * self.rails}, and not {pod}"
                 )
             uplinks = pod / fabric.core_oversubscription
-            self._add(
-                "core_oversubscription", pod, spines * _links(uplinks), rate * uplinks * fabric.left("core")
-            )
+            rate *= uplinks * fabric.left("core")
+            self._add("fabric.core_oversubscription", pod, spines * _links(uplinks), rate)
 
-    def _add(self, key: str, leaves: int, links: int, rate: float) -> None:
-        links = 1 if self.fabric.routing == "adaptive" else links
-        self.tiers.append(Tier(leaves, links, rate, sum(len(kind.capacity) for kind in self.resources)))
+    def _add(self, key: str, leaves: int, cables: int, rate: float) -> None:
+        links = 1 if self.fabric.routing == "adaptive" else cables
+        first = sum(len(kind.capacity) for kind in self.resources)
+        self.tiers.append(Tier(leaves, cables, links, rate, first))
         count = 2 * links * -(-self.leaves // leaves)
-        self.resources.append(Resources(f"fabric.{key}", np.broadcast_to(rate / links, count)))
+        self.resources.append(Resources(key, np.broadcast_to(rate / links, count)))
 
     def switch_of(self, nic: np.ndarray) -> np.ndarray:
         return self.place[nic // self.nics] // self.fabric.nodes_per_switch * self.rails + nic % self.rails
@@ -87,17 +90,30 @@ class FatTree(Multipath):
         return f"leaf {switch}"
 
     def inner_ends(self, link: int) -> tuple[str, str]:
-        tier = next(tier for tier in reversed(self.tiers) if tier.first <= link + self.nic_links)
-        pair, down = divmod(link + self.nic_links - tier.first, 2)
-        owner, which = divmod(pair, tier.links)
+        return self._ends(link + self.nic_links)
+
+    def cable_ends(self, link: int) -> list[tuple[str, str]]:
+        if link < self.nic_links or self.fabric.routing != "adaptive":
+            return []
+        return [self._ends(link, cable) for cable in range(self._tier_of(link).cables)]
+
+    def _tier_of(self, link: int) -> Tier:
+        return next(tier for tier in reversed(self.tiers) if tier.first <= link)
+
+    def _ends(self, link: int, cable: int | None = None) -> tuple[str, str]:
+        tier = self._tier_of(link)
+        pair, down = divmod(link - tier.first, 2)
+        owner = pair // tier.links
+        if self.fabric.routing != "adaptive":
+            cable = pair % tier.links
         if tier is self.tiers[0]:
-            ends = self.switch_name(owner), self._spine(owner // self.tiers[-1].leaves, which)
+            ends = self.switch_name(owner), self._spine(owner // self.tiers[-1].leaves, cable)
         else:
-            ends = self._spine(owner, which), "core" + f" {which}" * (self.fabric.routing != "adaptive")
+            ends = self._spine(owner, cable), "core" if cable is None else f"core {cable}"
         return (ends[1], ends[0]) if down else ends
 
-    def _spine(self, pod: int, link: int) -> str:
-        name = "spines" if self.fabric.routing == "adaptive" else f"spine {link % self.tiers[0].links}"
+    def _spine(self, pod: int, cable: int | None) -> str:
+        name = "spines" if cable is None else f"spine {cable % self.tiers[0].cables}"
         return f"pod {pod} {name}" if self.fabric.has_core else name
 
     def cuts(self) -> list[Cut]:
@@ -110,8 +126,9 @@ class FatTree(Multipath):
 
     def describe(self) -> str:
         fabric = self.fabric
-        shape = "rail-optimised " * (self.rails > 1) + f"fat tree of {self.leaves} leaves"
-        shape += f" at {fabric.oversubscription:g}:1"
+        kind = "rail-optimised fat tree" if self.rails > 1 else "fat tree"
+        leaves = "1 leaf" if self.leaves == 1 else f"{self.leaves} leaves"
+        shape = f"{kind} of {leaves} at {self.oversubscription:g}:1"
         if fabric.has_core:
             shape += (
                 f" in {-(-self.leaves // self.tiers[1].leaves)} pods at {fabric.core_oversubscription:g}:1"

@@ -19,10 +19,11 @@ from emu.scenario.fabric import DragonflySettings, FatTreeSettings
 class Multipath(Switched):
     """The NICs' links come first, as on one switch. Those between switches follow."""
 
+    one_switch = False
+
     def __init__(self, settings: ClusterSettings, fabric: FatTreeSettings | DragonflySettings) -> None:
         self.place = place(fabric, settings.nodes, fabric.nodes)
         super().__init__(settings.model_copy(update={"nodes": len(self.place)}))
-        self.one_switch = False
         self.room = fabric.nodes or int(self.place.max()) + 1
         self.nic_links = 2 * self.nodes * self.nics
         self._routing, self._seed = fabric.routing, fabric.seed or 0
@@ -57,6 +58,11 @@ class Multipath(Switched):
 
     def uplinks(self, nic: np.ndarray) -> list[Uplinks]:
         return [super().uplinks(nic)[0]._replace(switch=self.switch_of(nic))]
+
+    def positions(self) -> np.ndarray:
+        if self._routing != "adaptive":  # the path depends on the very port
+            return self.place
+        return self.switch_of(np.arange(self.nodes) * self.nics)
 
     def port_of(self, nic: np.ndarray) -> np.ndarray:
         """The whole fabric's numbers for these NICs of the job. They count up along a switch."""
