@@ -17,7 +17,9 @@ def failure(planted: Planted, machine: Machine, where: str, timeline: Timeline |
     rank = planted.ranks[0]
     node, moment = machine.layout.node_of[rank], f"at {show_time(planted.start)}, {where}"
     if planted.fault.kind == "cut":
-        return RankTimeoutError(f"node {node}'s link was cut {moment}, and a call can never finish.", rank)
+        ends = planted.fault.link
+        link = f"the link between {' and '.join(ends)}" if ends else f"node {node}'s link"
+        return RankTimeoutError(f"{link} was cut {moment}, and a call can never finish.", rank)
     if timeline:
         costs, ended = timeline.costs, timeline.when[:, ENDED] >= 0
         reached = np.roll(ended & ~costs.schedule.ends_lane, 1)

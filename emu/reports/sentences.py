@@ -59,6 +59,8 @@ def fault_notes(run: Record) -> list[str]:
     notes = []
     for fault in run.faults:
         target = f"node {fault['node']}" if fault["rank"] is None else f"rank {fault['rank']}"
+        if "link" in fault:
+            target = f"the link between {' and '.join(fault['link'])}"
         fired = fault["fired_at_s"]
         when = "never fired" if fired is None else f"fired at {show_time(fired)}"
         notes.append(f"The {fault['kind']} fault on {target} {when}.")

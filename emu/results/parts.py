@@ -26,6 +26,7 @@ class FaultReport(TypedDict):
     kind: str
     rank: Whole | None
     node: Whole | None
+    link: NotRequired[Edge]
     fired_at_s: Amount | None
 
 

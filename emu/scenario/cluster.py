@@ -11,7 +11,7 @@ from emu.common.names import nearest, plain
 from emu.common.units import parse_size, parse_time
 from emu.errors import ScenarioError
 from emu.numerics.formats import WIRE_FORMATS
-from emu.scenario.fabric import AnyFabric, read_fabric
+from emu.scenario.fabric import AnyFabric, Racks, read_fabric
 from emu.scenario.fields import (
     Count,
     Factor,
@@ -163,7 +163,9 @@ class ClusterSettings(Section):
         description="By wire format: how many passes over its data encoding a message costs the sender, "
         "as { topk = 4 }. Default: 1 for each.",
     )
-    nodes_per_rack: Count | None = Field(None, description="Puts the nodes in racks, in order.")
+    nodes_per_rack: Count | None = Field(
+        None, description="Short for a `fat_tree` of two tiers, with this many nodes on each leaf."
+    )
     uplink_bandwidth: Rate | None = Field(None, description="A rack's uplink, in each direction.")
     fabric: Annotated[AnyFabric, reader(read_fabric), WithJsonSchema({})] | None = Field(
         None, description='A `fat_tree`, a `dragonfly` or a `torus`, as { name = "torus", shape = [8, 8] }.'
@@ -272,6 +274,11 @@ class ClusterSettings(Section):
         except ScenarioError as error:
             raise ValueError(str(error)) from None
         settings = validate(values)
+        if (size := settings.nodes_per_rack) and (rate := settings.uplink_bandwidth):
+            racks = Racks(name="fat_tree", nodes_per_switch=min(size, MAX_RANKS), uplink_bandwidth=rate)
+            settings = settings.model_copy(update={"fabric": racks})
+            if size >= (settings.nodes or 0):
+                warnings.append("cluster.uplink_bandwidth has no effect: all nodes are in one rack")
         settings._warnings = warnings
         return settings
 

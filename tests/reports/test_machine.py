@@ -54,9 +54,9 @@ def test_racks_parts_nics_and_ranks_are_drawn(show):
     text = show(SOCKETS)
     assert follows(
         text,
-        "1 × switch",
+        "1 × spines",
         "│ 2 links of 400 Gbit/s each way (uplink_bandwidth)",
-        "2 × rack",
+        "2 × leaf",
         "│ 12 links of 100 Gbit/s each way (bandwidth)",
         "12 × NIC",
     )
