@@ -54,6 +54,7 @@ class Fabric(ABC):
         self.settings, self.nodes, self.nics = settings, nodes, settings.nics
         self.node_names: Sequence[str] = _NodeNumbers(nodes)
         self.warnings: list[str] = []
+        self.site_kinds: dict[str, str] = {}  # by name, for the sites that are known to be switches
 
     def per_node(self, key: str) -> np.ndarray:
         values = self.settings.by_node(key)

@@ -15,7 +15,7 @@ from emu.errors import CapacityError, ScenarioError
 from emu.machine.cuts import least_cut, strength
 from emu.machine.fabric import Cut, Fabric, Resources
 from emu.machine.link_tables import site_key
-from emu.machine.links import Links, read_links
+from emu.machine.links import Links, host_rates, read_links
 from emu.machine.paths import Paths
 from emu.machine.routes import Routes
 from emu.scenario.cluster import MAX_RANKS, ClusterSettings
@@ -33,15 +33,18 @@ class Graph(Fabric):
 
     def __init__(self, settings: ClusterSettings) -> None:
         read = read_links(settings)
-        sizes = _site_sizes(settings, read)
-        names = [
-            f"{site}/{node}" if size > 1 else site
-            for site, size in zip(read.sites, sizes, strict=True)
-            for node in range(size)
+        self._only_switches = read.hosts is not None  # they add nothing to `latency`
+        if self._only_switches:
+            settings = settings.model_copy(update={"bandwidth": host_rates(settings)})
+        hosts = read.hosts or [
+            [f"{site}/{node}" if size > 1 else site for node in range(size)]
+            for site, size in zip(read.sites, _site_sizes(settings, read), strict=True)
         ]
+        sizes, names = [len(each) for each in hosts], [name for each in hosts for name in each]
         super().__init__(settings, len(names))
         self.node_names = names
         self.warnings += read.warnings
+        self.site_kinds = read.kinds
         self.links = read.links
         self.latency = self.per_node("latency")
         limited = "bandwidth" in settings.model_fields_set
@@ -69,7 +72,9 @@ class Graph(Fabric):
             nics = Routes.of(len(routes), [(first + 2 * source, 1.0), (first + 2 * target + 1, 1.0)])
             routes = nics.then(routes)
         local = (self.latency[leaves] + self.latency[enters]) / 2
-        return routes, np.where(here == there, local, self._paths.latency[here, there])
+        return routes, np.where(
+            self._only_switches | (here == there), local, self._paths.latency[here, there]
+        )
 
     def link_ends(self, link: int) -> tuple[str, str]:
         sites = self.graph.names
@@ -83,7 +88,7 @@ class Graph(Fabric):
         if link < len(self.links):
             return " -> ".join(self.link_ends(link))
         nic, entering = divmod(link - len(self.links), 2)
-        return f"{self.nic_name(nic)}{' NIC' * (self.nics == 1)} {'in' if entering else 'out'}"
+        return f"{self.nic_name(nic)}{' NIC' if self.nics == 1 else ''} {'in' if entering else 'out'}"
 
     def links_of(self, node: int, peer: int | None = None, nic: int | None = None) -> list[int]:
         graph, names = self.graph, self.node_names
@@ -96,7 +101,7 @@ class Graph(Fabric):
             return found
         nics = [node * self.nics + each for each in range(self.nics) if nic in (None, each)]
         found = [len(self.links) + 2 * each + side for each in nics for side in range(2 * graph.nics_limited)]
-        if nic is None and np.count_nonzero(graph.site_of == site) == 1:
+        if nic is None and not self._only_switches and np.count_nonzero(graph.site_of == site) == 1:
             found += [at for at, link in enumerate(self.links) if site in (link.source, link.target)]
         if not found:
             raise ScenarioError(
@@ -108,6 +113,9 @@ class Graph(Fabric):
     @cached_property
     def _rates(self) -> np.ndarray:
         return np.append(self.capacity, 0.0)[self.graph.link]
+
+    def positions(self) -> np.ndarray:
+        return self.graph.site_of
 
     def nic_rate(self) -> np.ndarray:
         return self.per_node("bandwidth") if self.graph.nics_limited else np.full(self.nodes, inf)
@@ -168,14 +176,21 @@ class Graph(Fabric):
             return " to ".join(dict.fromkeys((show(min(values)), show(max(values)))))
 
         nics = f"NICs of {span(self.settings.bandwidth, show_rate)}" if len(self.nic) else "unlimited NICs"
-        nics = f"{self.nics} " * (self.nics > 1) + nics
-        nics += " (per node)" * (len(self.settings.bandwidth) > 1)
+        if self.nics > 1:
+            nics = f"{self.nics} {nics}"
+        if len(self.settings.bandwidth) > 1:
+            nics += " (per node)"
         if not self.links:
-            return f"1 site, {nics}"
+            return f"1 {'switch' if self._only_switches else 'site'}, {nics}"
         rates, times = [link.rate for link in self.links], [link.latency for link in self.links]
+        if self._only_switches:
+            latency, leaves = span(self.settings.latency, show_time), len(np.unique(self.graph.site_of))
+            switches = f"{len(self.graph.names)} switches, {leaves} of them with nodes"
+            return f"{nics}, {latency}, {switches}, joined by links of {span(rates, show_rate)}"
         links = f"{len(self.links)} directed links of {span(rates, show_rate)} and {span(times, show_time)}"
-        switches = len(self.graph.names) - len(np.unique(self.graph.site_of))
-        sites = f"{len(self.graph.names)} sites" + f" ({switches} with no nodes)" * (switches > 0)
+        sites = f"{len(self.graph.names)} sites"
+        if empty := len(self.graph.names) - len(np.unique(self.graph.site_of)):
+            sites += f" ({empty} with no nodes)"
         return f"{sites}, {links}, {nics}"
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from emu.common.csvfiles import column_name
 from emu.common.names import nearest
 from emu.common.textfiles import read_text
 from emu.errors import CapacityError, ScenarioError
-from emu.machine import link_graphs, link_tables
+from emu.machine import link_graphs, link_slurm, link_tables
 from emu.machine.link_tables import WrittenLink, WrittenLinks, site_key
 from emu.scenario.cluster import ClusterSettings, is_topohub
 
@@ -37,11 +37,62 @@ class Links:
     sites: list[str]
     links: list[SiteLink]  # directed
     warnings: list[str]
+    hosts: list[list[str]] | None = None  # the names of each site's nodes, where sites are only switches
+    kinds: dict[str, str] = field(default_factory=dict)  # and the tier of each of those
 
 
 def read_links(settings: ClusterSettings) -> Links:
     origin = settings.links if isinstance(settings.links, str) else "cluster.links"
-    written = _written(settings)
+    given = settings.links
+    assert given is not None
+    if not isinstance(given, str):
+        return _joined(origin, link_tables.inline(given, settings), settings)
+    if is_topohub(given):
+        return _joined(origin, link_graphs.of_topohub(given), settings)
+    text = read_text(Path(given), MAX_FILE_BYTES)
+    if link_slurm.is_topology(text):
+        return _of_switches(origin, link_slurm.read_tree(origin, text, settings), settings)
+    reader = link_graphs if link_graphs.is_graph(text) else link_tables
+    return _joined(origin, reader.of_file(Path(given), text, settings), settings)
+
+
+def host_rates(settings: ClusterSettings) -> list[float]:
+    """Under switches, a node's link to its leaf is one more link that has no rate in the file."""
+    if settings.links_bandwidth and "bandwidth" not in settings.model_fields_set:
+        return [settings.links_bandwidth]
+    return settings.bandwidth
+
+
+def _of_switches(origin: str, tree: link_slurm.Tree, settings: ClusterSettings) -> Links:
+    switches = tree.switches
+    if len(switches) > MAX_SITES:
+        raise CapacityError(
+            f"{origin} has {len(switches):,} switches, and the limit is {MAX_SITES}. "
+            "Pick the job's nodes with cluster.nodes or cluster.sites."
+        )
+    position, leaves = {name: at for at, name in enumerate(switches)}, link_slurm.leaves_under(tree)
+    uplinks = Counter(name for switch in switches.values() for name in switch.below)
+    links = []
+    for upper in switches.values():
+        for lower, cables in Counter(upper.below).items():
+            hosts = sum(len(switches[leaf].hosts) for leaf in leaves[lower])
+            enough = hosts * settings.nics * max(settings.bandwidth) / uplinks[lower]
+            ends, rate = (
+                (position[lower], position[upper.name]),
+                cables * (settings.links_bandwidth or enough),
+            )
+            links += [SiteLink(*ends, rate, 0.0), SiteLink(*ends[::-1], rate, 0.0)]
+    notes = list(tree.notes)
+    if links and not settings.links_bandwidth:
+        notes.append(
+            f"{origin} gives no rates, so links between switches are assumed to carry all that the nodes "
+            "below can send. Set cluster.links_bandwidth."
+        )
+    hosts_of = [switch.hosts for switch in switches.values()]
+    return Links(origin, list(switches), links, notes, hosts_of, link_slurm.tiers(tree))
+
+
+def _joined(origin: str, written: WrittenLinks, settings: ClusterSettings) -> Links:
     sites = _choose_sites(origin, written, settings.sites)
     position = {site_key(site): at for at, site in enumerate(sites)}
     kept = [entry for entry in written.links if all(site_key(end) in position for end in entry.ends)]
@@ -73,19 +124,6 @@ def read_links(settings: ClusterSettings) -> Links:
         if entry.unread and not entry.latency:
             warnings.append(f"{origin}: every link gets cluster.latency.{_advice(entry, _TIME_HINT)}")
     return Links(origin, sites, links, warnings)
-
-
-def _written(settings: ClusterSettings) -> WrittenLinks:
-    given = settings.links
-    assert given is not None
-    if not isinstance(given, str):
-        return link_tables.inline(given, settings)
-    if is_topohub(given):
-        return link_graphs.of_topohub(given)
-    text = read_text(Path(given), MAX_FILE_BYTES)
-    return (link_graphs.of_file if link_graphs.is_graph(text) else link_tables.of_file)(
-        Path(given), text, settings
-    )
 
 
 def _repeats(

@@ -83,7 +83,7 @@ def test_bad_files_name_the_row_or_the_sites(load, text, keys, message):
     ("cluster", "message"),
     [
         ({"nodes": 2, "sites": ["A"]}, "sites needs a graph"),
-        ({"links": []}, "must be a CSV, GML or GraphML file"),
+        ({"links": []}, "must be a CSV, GML, GraphML or topology.conf file"),
         ({"links": "missing.csv"}, "cannot read"),
         ({"links": [{"a": 0, "b": 1, "bandwith": "1 Gbps"}]}, "table 1: unknown key.*Did you mean bandwidth"),
         ({"links": [{"a": 0, "dst": 1}]}, "needs either a and b"),
