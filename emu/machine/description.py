@@ -97,7 +97,9 @@ def _network(fabric: Fabric) -> NetworkFacts:
         """Fabrics number their switches, so the name without its numbers tells the kind."""
         if end not in tier_of:
             kind = "node" if sites else " ".join(end.translate(_NO_DIGITS).split())
-            tier_of[end] = "site" if end in sites else "NIC" if kind.endswith(" NIC") else kind
+            tier_of[end] = "NIC" if kind.endswith(" NIC") else kind
+            if end in sites:
+                tier_of[end] = fabric.site_kinds.get(end, "site")
         return tier_of[end]
 
     delays = [link.latency for link in getattr(fabric, "links", ())]  # a graph's links have their own

@@ -44,7 +44,7 @@ def _links(value: Any) -> Any:
     tables = isinstance(value, list | tuple) and value and all(isinstance(item, Mapping) for item in value)
     if not (tables or isinstance(value, str)):
         raise ScenarioError(
-            'must be a CSV, GML or GraphML file, "topohub:NAME", or a list of tables such as '
+            'must be a CSV, GML, GraphML or topology.conf file, "topohub:NAME", or tables such as '
             '{ a = "Oslo", b = "Rome", bandwidth = "1 Gbit/s", latency = "20 ms" }'
         )
     return value
@@ -175,8 +175,8 @@ class ClusterSettings(Section):
     )
     links: Annotated[str | list[dict[str, Any]], reader(_links)] | None = Field(
         None,
-        description='A graph of sites: a CSV, GML or GraphML file, a list of tables, or "topohub:NAME". '
-        "It names the nodes, and NICs are unlimited unless `bandwidth` is set.",
+        description="A graph of sites: a CSV, GML or GraphML file, Slurm's `topology.conf`, a list of "
+        'tables, or "topohub:NAME". It names the nodes.',
     )
     sites: Annotated[list[str | int], reader(_sites)] | None = Field(
         None, description="The sites of `links` to keep, in the order of their nodes. Default: all."
