@@ -12,6 +12,7 @@ import numpy as np
 from emu.checker.proof import MAX_PROVED_OPERATIONS, Proof, prove
 from emu.common.host import available_memory, hand_back_large_arrays
 from emu.errors import CapacityError
+from emu.machine.build import under
 from emu.machine.model import Machine
 from emu.numerics.arithmetic import STATISTICS
 from emu.numerics.formats import is_float
@@ -126,7 +127,9 @@ def context_for(spec: CallSpec, conditions: Conditions) -> Context:
     if layout.nodes == 1 and precision.wire_across == "node":
         wire_bytes = precision.work_bytes
     # A cut link looks merely very slow to a planner: it may be the only way to a node.
-    network = machine.network(np.maximum(conditions.upcoming(), machine.capacity * 1e-6))
+    network = under(machine, spec.asks_for).network(
+        np.maximum(conditions.upcoming(), machine.capacity * 1e-6)
+    )
     return Context(
         layout, spec.goal, precision.item_bytes, wire_bytes, network, conditions.seed, time, effort
     )
@@ -140,6 +143,11 @@ class _Builder:
     choice: Choice
     shown: bool = False
     trial: bool = False
+
+    @property
+    def machine(self) -> Machine:
+        """With the delays of the call's library."""
+        return under(self.conditions.machine, self.spec.asks_for)
 
     @property
     def _needs_proof(self) -> bool:
@@ -212,7 +220,7 @@ class _Builder:
 
         assert self.choice.symmetry
         found = folded(
-            self.spec.goal, self.choice.symmetry, self.conditions.machine, stand_ins, most_padding, self.trial
+            self.spec.goal, self.choice.symmetry, self.machine, stand_ins, most_padding, self.trial
         )
         return Plan(self.spec, self.choice, found.costs, folded=found)
 
@@ -220,7 +228,7 @@ class _Builder:
         precision = self.spec.precision
         if len(schedule) > _QUICK:
             hand_back_large_arrays()
-        return price(schedule, self.conditions.machine, precision, _payload(schedule, precision, proof))
+        return price(schedule, self.machine, precision, _payload(schedule, precision, proof))
 
 
 def _affordable(limit: int, proved: bool, machine: Machine) -> int:

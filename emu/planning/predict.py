@@ -7,6 +7,7 @@ import numpy as np
 from emu.checker.proof import prove
 from emu.common.units import show_time
 from emu.errors import DeadlockError
+from emu.machine.build import under
 from emu.machine.model import Machine
 from emu.planning.bounds import lower_bound
 from emu.planning.plan import Plan, folded_costs
@@ -25,13 +26,15 @@ _CHEAP = 5000  # operations: timing so many a few more times keeps nobody waitin
 
 
 def new_result(machine: Machine, spec: CallSpec, seed: int, clock: str | None) -> Result:
-    precision, collective = spec.precision, spec.collective
+    precision, collective, software = spec.precision, spec.collective, under(machine, spec.asks_for).software
     result = Result(
         label=spec.algorithm.label,
         collective=collective.name,
         algorithm=spec.algorithm.name,
         nodes=machine.layout.nodes,
         ranks=machine.layout.ranks,
+        library=software.library,
+        transport=software.transport,
         size_bytes=0,
         count=0,
         seed=seed,
@@ -94,11 +97,11 @@ def describe_timelines(result: Result, timelines: list[Timeline], machine: Machi
         busy = float(load[link] / machine.capacity[link] / typical.seconds)
         result.busiest_link = {
             "name": machine.link_name(link),
-            "bytes": round(load[link]),
+            "bytes": round(typical.costs.bytes_sent()[link]),
             "utilisation": busy,
         }
     costs, layout = typical.costs, machine.layout
-    on_links = np.bincount(costs.pair, costs.link_bytes, len(costs.pairs)) * (
+    on_links = np.bincount(costs.pair, costs.payload, len(costs.pairs)) * (
         np.diff(costs.routes.first)[: len(costs.pairs)] > 0
     )
     sent = np.bincount(layout.node_of[costs.pairs[:, 0]], on_links, layout.nodes)

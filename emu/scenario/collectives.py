@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -19,6 +20,8 @@ from emu.scenario.call_spec import BYTES, CallSpec
 from emu.scenario.fields import Field, Index, Name, Section, Size, reader
 from emu.schedule.collectives import COLLECTIVES, Collective, Goal
 from emu.search.registry import Algorithm
+from emu.software.libraries import NONE
+from emu.software.stack import Installed
 
 PRECISION_KEYS = ("wire", "wire_across", "accumulate", "rounding", "compensated", "divide", "scale", "center")
 MAX_MATRIX_RANKS = 4096
@@ -67,6 +70,11 @@ class CollectiveSettings(Section):
     lists_sweep = True
 
     algorithm: Any = None
+
+    @classmethod
+    def filled(cls, raw: Mapping[str, Any]) -> dict[str, Any]:
+        """Written out, the default algorithm would beat the library's choice."""
+        return {key: value for key, value in super().filled(raw).items() if key != "algorithm" or key in raw}
 
     def precision(self, dtype: str | None = None, op: str | None = None) -> Precision:
         return BYTES
@@ -243,7 +251,10 @@ def table_of(name: str) -> type[CollectiveSettings]:
     bases: Any = (
         (CollectiveSettings,) if name == "barrier" else tuple(kind for kind, has in kinds.items() if has)
     )
-    description = 'A name, `"mine.py:my_ring"`, `"msccl.xml"`, or a table of `name`, `label` and parameters.'
+    description = (
+        'A name, `"mine.py:my_ring"`, `"msccl.xml"`, or a table of `name`, `label` and parameters. '
+        "Under a library, the default is that library's choice."
+    )
     algorithm = Annotated[Any, reader(partial(Algorithm.of, collective=name))]
     table = create_model(
         name,
@@ -258,14 +269,33 @@ def table_of(name: str) -> type[CollectiveSettings]:
 class CallTables:
     """The settings of any collective, from its table or from the defaults."""
 
-    def __init__(self, tables: Mapping[str, Any]) -> None:
+    def __init__(self, tables: Mapping[str, Any], software: Installed | None = None) -> None:
         self.written = {name: table for name, table in tables.items() if name in COLLECTIVES}
-        self._read = {name: table_of(name).read(table, name) for name, table in self.written.items()}
+        self._software = software or Installed()
+        self._read = {name: self._settings(name) for name in self.written}
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._read:
-            self._read[name] = table_of(name).read(self._table(name), name)
+            self._read[name] = self._settings(name)
         return self._read[name]
+
+    def names_algorithm(self, name: str) -> bool:
+        return plain_keys(self._table(name)).get("algorithm") is not None
+
+    def for_library(self, spec: CallSpec, asked: str | None) -> CallSpec:
+        """A program's call, on a group for which it has `asked` for a library."""
+        if asked is None:
+            return spec
+        library, name = self._software.library_for(asked), spec.collective.name
+        if library == NONE or spec.goal.is_message or self.names_algorithm(name):
+            return replace(spec, library=library)
+        return replace(spec, library=library, algorithm=Algorithm.of(library, name))
+
+    def _settings(self, name: str) -> Any:
+        table = self._table(name)
+        if self._software.library != NONE and not self.names_algorithm(name):
+            table = plain_keys(table) | {"algorithm": self._software.library}
+        return table_of(name).read(table, name)
 
     def _table(self, name: str) -> Mapping[str, Any]:
         """A reduction with no table of its own keeps to the all-reduce's precision."""
@@ -278,4 +308,4 @@ class CallTables:
         options, lengths = plain_keys(options), {"size", "count", "counts"}
         replaced = lengths if lengths & options.keys() else ()
         kept = {key: value for key, value in self._table(name).items() if key not in replaced}
-        return CallTables(self.written | {name: kept | options})
+        return CallTables(self.written | {name: kept | options}, self._software)

@@ -1,8 +1,9 @@
-"""`[cluster] software`: what a library's code for each collective costs, beyond its schedule."""
+"""`[cluster] library` and `transport`, and `software`: where one collective differs from the others."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache, partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -14,6 +15,9 @@ from emu.errors import ScenarioError
 from emu.scenario.fields import Factor, Field, Moment, Section, reader
 from emu.schedule.collectives import COLLECTIVES, Goal, usual_spelling
 from emu.search.registry import names
+from emu.software.libraries import LIBRARIES, NONE, ON_GPUS
+from emu.software.stack import Installed
+from emu.software.transports import FAST_NIC, TRANSPORTS
 
 MOST_PASSES = 1000
 # The rivals of the ring that libraries have too. Each one's schedule is written by a function of its name.
@@ -46,10 +50,10 @@ class Software(Section):
     call_overhead: Moment | None = Field(None, description="Replaces the cluster's, for this collective.")
     sync_factor: Factor = Field(1.0, description="Multiplies each `sync_overhead`.")
     latency_factor: Factor = Field(1.0, description="Multiplies the time that messages are in flight.")
-    passes: _Passes = Field(
-        1,
-        description="How many times the library goes over the data for each copy or reduction of the "
-        "schedule: a number, or a table by the vector's size (by one block's, for an all-to-all).",
+    passes: _Passes | None = Field(
+        None,
+        description="Replaces the cluster's: a number, or a table by the vector's size (by one block's, for "
+        "an all-to-all).",
     )
     passes_by_algorithm: dict[str, _Passes] | None = Field(
         None, description="Replaces `passes` for these algorithms, as { bruck = 2 }."
@@ -63,11 +67,54 @@ class Software(Section):
         description="Multiplies `passes` in a call inside one node, for which libraries have other code.",
     )
 
-    def passes_at(self, size: float, nodes: int, algorithm: str) -> float:
+    def passes_at(self, size: float, nodes: int, algorithm: str, otherwise: float = 1.0) -> float:
         """Between two sizes it follows a straight line in the logarithms, and beyond them it stays."""
         table = (self.passes_by_algorithm or {}).get(algorithm, self.passes)
-        passes = float(np.exp(np.interp(np.log(max(size, 1)), *np.log(list(table.items())).T)))
+        passes = otherwise
+        if table:
+            passes = float(np.exp(np.interp(np.log(max(size, 1)), *np.log(list(table.items())).T)))
         return passes * (self.one_node_factor if nodes == 1 else 1)
+
+
+@cache
+def usual_software() -> Software:
+    return Software()
+
+
+def _one_of(kind: str, known: Collection[str], value: Any) -> str:
+    if not isinstance(value, str):
+        raise ScenarioError(f'must be one name. To sweep it, write "cluster.{kind}" = [...] under [sweep].')
+    if plain(value) not in known:
+        raise ScenarioError(f'there is no {kind} "{value}". {nearest(value, known)}')
+    return plain(value)
+
+
+def _names(kind: str, known: Sequence[str]) -> tuple[Any, ...]:
+    return reader(partial(_one_of, kind, known)), WithJsonSchema({"type": "string", "enum": list(known)})
+
+
+LibraryName = Annotated[str, *_names("library", [*LIBRARIES, NONE])]
+TransportName = Annotated[str, *_names("transport", [*TRANSPORTS])]
+
+
+def installed(
+    library: str | None, transport: str | None, levels: Sequence[str], nic: float, written: Collection[str]
+) -> Installed:
+    """`written` are the keys of the scenario itself, and not of its preset or its node file."""
+    has_gpus = "gpu" in levels
+    if library in ON_GPUS and not has_gpus:
+        if "library" in written:
+            raise ValueError(
+                f'library = "{library}" runs on GPUs, and this cluster has no level called gpu. Add one to '
+                'levels, or take a preset such as "dgx_h100".'
+            )
+        library = None  # the scenario has replaced its preset's levels
+    if library is None:
+        library = "nccl" if has_gpus else "mpich" if levels else NONE
+    transport = transport or ("infiniband" if nic >= FAST_NIC else "tcp")
+    return Installed(
+        library, transport, "library" in written, "transport" in written, has_gpus, "preset" in written
+    )
 
 
 def size_for_passes(goal: Goal, item_bytes: float) -> float:

@@ -12,12 +12,13 @@ from emu.machine.inside import Access
 from emu.machine.model import Ends, Machine
 from emu.machine.routes import Route, Routes
 from emu.numerics.precision import Precision
-from emu.scenario.software import size_for_passes
 from emu.schedule import schedule as ops
 from emu.schedule.narrowing import narrowed
 from emu.schedule.schedule import Schedule
+from emu.timing.delays import Delays
 from emu.timing.events import GIVE, TAKE, TRANSMIT, WORK
 from emu.timing.locality import EIGHTHS, Locality, locality
+from emu.timing.tariff import Tariff, tariff_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,7 @@ class Costs:
     schedule: Schedule
     machine: Machine
     precision: Precision
+    delays: Delays
     role: np.ndarray
     rank: np.ndarray
     seconds: np.ndarray  # on the rank's core
@@ -34,7 +36,7 @@ class Costs:
     work_flow: np.ndarray  # the flow of those bytes, where there are any
     # One entry for each of schedule.network_sends.
     payload: np.ndarray  # bytes on the socket
-    link_bytes: np.ndarray  # bytes that the links are held for
+    link_bytes: np.ndarray  # bytes that the links are held for: more, by what the software loses
     latency: np.ndarray
     pair: np.ndarray  # the message's flow
     # One entry for each flow: first those of messages, and then those of work.
@@ -96,10 +98,18 @@ class Costs:
         return np.concatenate((sends, works))[used], used < len(sends), sizes[used]
 
     def link_load(self) -> np.ndarray:
-        """The bytes that cross each of the machine's resources that is a link; 0 for the others."""
+        """The bytes for which each of the machine's resources that is a link is held; 0 for the others."""
+        return self._on_links(self.link_bytes, self.memory)
+
+    def bytes_sent(self) -> np.ndarray:
+        """Likewise, the bytes of data that cross it."""
+        return self._on_links(self.payload, _bytes_touched(self.schedule, self.precision, self.delays.tariff))
+
+    def _on_links(self, messages: np.ndarray, work: np.ndarray) -> np.ndarray:
         works, flows = np.flatnonzero(self.memory), len(self.routes)
-        sizes = np.bincount(self.pair, self.link_bytes, flows)
-        sizes = sizes + np.bincount(self.work_flow[works], self.memory[works], flows)
+        sizes = np.bincount(self.pair, messages, flows) + np.bincount(
+            self.work_flow[works], work[works], flows
+        )
         load = self.shared_routes.load(sizes, len(self.machine.capacity))
         load = load[self.folding.stand_in] if self.folding else load
         load[self.machine.links :] = 0
@@ -118,106 +128,74 @@ def price(schedule: Schedule, machine: Machine, precision: Precision, payload: n
     role[np.isin(kind, (ops.RECEIVE, ops.RECEIVE_REDUCE, ops.WAIT, ops.BEGIN))] = TAKE
     role[sends] = TRANSMIT
 
-    touched, where = _bytes_touched(schedule, precision), None
-    touched *= schedule.fill
-    if schedule.uses_switches:  # a switch keeps up with its links
-        touched[schedule.at_switch] = 0
+    tariff, where = tariff_of(schedule, machine, precision), None
+    if not machine.inside.uniform:
+        where = locality(schedule, machine, precision.work_bytes * schedule.fill)
+    touched = _bytes_touched(schedule, precision, tariff)
     if precision.recodes and (passes := (machine.settings.encode_passes or {}).get(precision.wire.name)):
         touched[narrowed(schedule, precision.wire_across).message & (kind == ops.SEND)] *= passes
-    if protocol := schedule.protocol:
-        touched[np.isin(kind, (ops.RECEIVE, ops.RECEIVE_REDUCE)) & ~schedule.crosses] /= protocol.inside_share
-        touched[np.isin(kind, (ops.COPY, ops.REDUCE))] /= protocol.copy_share
-    if software := machine.software(schedule.goal):
-        size = size_for_passes(schedule.goal, precision.item_bytes * schedule.fill)
-        touched *= software.passes_at(size, schedule.layout.nodes, schedule.writer)
-        if not software.in_place:
-            touched[schedule.tag == ops.PUT_BACK] = 0
+    touched *= tariff.passes
+    if (tariff.link_share, tariff.local_share) != (1, 1):
+        touched /= np.where(_leaves_part(schedule, where), tariff.link_share, tariff.local_share)
     if machine.inside.uniform:
         # Where all of a node's cores together cannot fill its memory, sharing it would change nothing.
         contended = machine.inside.contended
         memory = touched * contended[node] if contended.any() else np.zeros(len(kind))  # which take no room
     else:
-        memory, where = touched, locality(schedule, machine, precision.work_bytes * schedule.fill)
+        memory = touched
     seconds = touched - memory
     del touched
     seconds /= machine.core_bandwidth[node]
-    seconds[sends] += machine.message_overhead[node[sends]]
-    signals = np.flatnonzero((role == GIVE) & (schedule.peer != schedule.rank))
-    syncs = machine.inside.sync_overhead(rank[signals], cluster_ranks[schedule.peer[signals]])
-    local_latency, sync_factor = None, software.sync_factor if software else 1
-    if protocol:
-        local_latency = np.zeros(len(kind))
-        local_latency[signals] = np.maximum(syncs, protocol.least_sync) * protocol.hop * sync_factor
-    else:
-        seconds[signals] += syncs * sync_factor
-    if machine.settings.copy_overhead:
-        seconds[is_local_work(schedule, machine)] += machine.settings.copy_overhead
-    if entering := entry_seconds(schedule, machine):
-        seconds[kind == ops.LOAD] += entering
     computes = np.flatnonzero(kind == ops.COMPUTE)
     seconds[computes] = schedule.count[computes] / ops.PICOSECONDS
 
     message_keys, pair = _message_flows(schedule, machine, cluster_ranks, where)
     routes, latency = machine.route(Ends(*message_keys.T[::2]), Ends(*message_keys.T[1::2]))
-    latency = machine.in_flight(payload, latency[pair])
     works = np.flatnonzero(memory)
     work_keys, flow, work_routes = _work_flows(schedule, machine, precision, works, rank[works], where)
     work_flow = np.zeros(len(kind), np.int32)
     work_flow[works] = len(routes) + flow
-    link_bytes = payload.astype(np.float64)
-    if protocol:
-        link_bytes, latency = link_bytes / protocol.network_share, latency + protocol.network_latency
-    if machine.settings.message_gap:
-        link_bytes += machine.settings.message_gap * machine.per_node("bandwidth")[node[sends]]
-    if software:
-        latency = latency * software.latency_factor
+    tiers = np.sort(message_keys[:, 2:4] // machine.fabric.nics, axis=1)  # 1 is the switch inside a node
+    by_nic = (tiers[:, 1] != 1)[pair]
+    latency = _flights(
+        machine, tariff, payload, latency[pair], tiers[pair] if schedule.uses_switches else None
+    )
+    link_bytes = payload / np.where(by_nic, tariff.network_share, tariff.link_share)
+    local_latency = np.zeros(len(kind)) if tariff.protocol else None
+    delays = Delays(schedule, machine, tariff, payload, by_nic)
+    for _, place, paying, each in delays.terms():
+        if place == "core":
+            seconds[paying] += each
+        elif place == "link":
+            link_bytes[by_nic] += each * machine.per_node("bandwidth")[node[paying]]
+        elif len(paying) and schedule.crosses[paying[0]]:
+            latency[np.searchsorted(sends, paying)] += each
+        elif local_latency is not None:
+            local_latency[paying] += each
     messages = (payload, link_bytes, latency, pair)
     flows = (Routes.stacked((routes, work_routes)) if len(works) else routes, message_keys, work_keys)
-    costs = Costs(
-        schedule, machine, precision, role, rank, seconds, memory, work_flow, *messages, *flows, local_latency
-    )
-    if schedule.uses_switches:
-        _reprice_for_switches(costs)
-    return costs
+    columns = (role, rank, seconds, memory, work_flow, *messages, *flows, local_latency)
+    return Costs(schedule, machine, precision, delays, *columns)
 
 
-def _reprice_for_switches(costs: Costs) -> None:
-    """Sending costs a switch nothing, and to the switch in its own node a rank pays what a signal costs."""
-    schedule, machine, keys = costs.schedule, costs.machine, costs.message_keys
-    sends, protocol, nics = schedule.network_sends, schedule.protocol, machine.fabric.nics
-    lower, upper = np.sort(keys[:, 2:4] // nics, axis=1)[costs.pair].T
-    _, latency = machine.route(Ends(*keys.T[::2]), Ends(*keys.T[1::2]))
-    # A table of message times, or a protocol's latency, is for the way from NIC to NIC: up, and down again.
-    whole_way = machine.in_flight(costs.payload, 2 * latency[costs.pair])
-    whole_way += protocol.network_latency if protocol else 0.0
-    flight = np.where((lower == 0) & (upper > 1), whole_way / 2, latency[costs.pair])
-    costs.latency[upper > 0] = flight[upper > 0]
-    if (inside := ~costs.leaves_node).any():
-        node, stated = (
-            machine.layout.node_of[costs.rank[sends[inside]]],
-            machine.inside.levels[0].sync_overhead,
-        )
-        sync = machine.sync_overhead[node] if stated is None else stated
-        costs.seconds[sends[inside]] += sync - machine.message_overhead[node]
-        costs.link_bytes[inside] = costs.payload[inside] / (protocol.inside_share if protocol else 1)
-    costs.seconds[schedule.at_switch] = 0
+def _flights(
+    machine: Machine, tariff: Tariff, payload: np.ndarray, latency: np.ndarray, tiers: np.ndarray | None
+) -> np.ndarray:
+    """Of messages whose routes have these latencies, and whose ends are at these tiers of switches."""
+    flights = machine.in_flight(payload, latency) * tariff.latency_factor
+    if tiers is None:
+        return flights
+    # A table of message times is for the way from NIC to NIC: up, and down again.
+    lower, upper = tiers.T
+    half_way = machine.in_flight(payload, 2 * latency) / 2
+    return np.select([upper == 0, (lower == 0) & (upper > 1)], [flights, half_way], latency)
 
 
-def entry_seconds(schedule: Schedule, machine: Machine) -> float:
-    """What entering the call costs each rank."""
-    overhead, protocol = machine.settings.call_overhead, schedule.protocol
-    if (software := machine.software(schedule.goal)) and software.call_overhead is not None:
-        overhead = software.call_overhead
-    return (overhead or protocol.usual_overhead) * protocol.launch if protocol else overhead
-
-
-def is_local_work(schedule: Schedule, machine: Machine) -> np.ndarray:
-    """The copies and reductions that a rank really makes."""
-    software = machine.software(schedule.goal)
-    spared = [ops.STAGED, *[ops.PUT_BACK] * bool(software and not software.in_place)]
-    return (
-        np.isin(schedule.kind, (ops.COPY, ops.REDUCE)) & ~np.isin(schedule.tag, spared) & (schedule.count > 0)
-    )
+def _leaves_part(schedule: Schedule, where: Locality | None) -> np.ndarray:
+    """The operations whose data crosses a link in the node."""
+    if where is None:
+        return np.isin(schedule.kind, (ops.RECEIVE, ops.RECEIVE_REDUCE)) & ~schedule.crosses
+    return np.any(where.home != schedule.layout.places.part[schedule.rank], axis=0)
 
 
 def _message_flows(
@@ -285,12 +263,14 @@ def _distinct(columns: list[np.ndarray | int]) -> tuple[np.ndarray, np.ndarray]:
     return rows, row
 
 
-def _bytes_touched(schedule: Schedule, precision: Precision) -> np.ndarray:
+def _bytes_touched(schedule: Schedule, precision: Precision, tariff: Tariff) -> np.ndarray:
     """One pass over its elements for each operation that copies, reduces, encodes or decodes."""
     kind, exact = schedule.kind, schedule.on_statistics
     passes = np.isin(kind, (ops.RECEIVE_REDUCE, ops.COPY, ops.REDUCE))
     passes |= (kind == ops.RECEIVE) & ~schedule.crosses  # the NIC writes a plain message in place
     passes &= schedule.tag != ops.STAGED
+    if not tariff.in_place:
+        passes &= schedule.tag != ops.PUT_BACK
     if precision.recodes:
         passes |= narrowed(schedule, precision.wire_across).message
     touched = np.where(passes, schedule.count * float(precision.work_bytes), 0.0)
@@ -299,4 +279,7 @@ def _bytes_touched(schedule: Schedule, precision: Precision) -> np.ndarray:
         widest = max(precision.work_bytes, precision.item_bytes)
         touched[(kind == ops.LOAD) | (kind == ops.END)] = schedule.elements * widest
     touched[kind == ops.MEASURE] = schedule.elements * precision.item_bytes
+    if schedule.uses_switches:  # a switch keeps up with its links
+        touched[schedule.at_switch] = 0
+    touched *= schedule.fill
     return touched

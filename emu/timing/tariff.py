@@ -1,0 +1,88 @@
+"""What one call pays for its software: the machine's figures, times those of its collective and protocol."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from emu.machine.model import Machine
+from emu.numerics.precision import Precision
+from emu.scenario.software import size_for_passes
+from emu.schedule import schedule as ops
+from emu.schedule.protocol import PROTOCOLS, Protocol
+from emu.schedule.schedule import Schedule
+from emu.software.protocols import ProtocolCosts
+
+
+class Tariff(NamedTuple):
+    call_overhead: float
+    protocol: ProtocolCosts | None  # on GPUs. Without one, a message's size decides how it goes.
+    passes: float
+    link_share: float  # for work whose data crosses a link in the node
+    local_share: float  # for other work
+    network_share: float
+    sync_factor: float
+    latency_factor: float
+    in_place: bool
+
+
+def tariff_of(schedule: Schedule, machine: Machine, precision: Precision) -> Tariff:
+    settings, own = machine.settings, machine.collective_software(schedule.goal)
+    call_overhead = settings.call_overhead if own.call_overhead is None else own.call_overhead
+    element_bytes = precision.item_bytes * schedule.fill
+    size = size_for_passes(schedule.goal, element_bytes)
+    passes = own.passes_at(size, schedule.layout.nodes, schedule.writer, settings.passes)
+    core = float(machine.core_bandwidth.max())
+    passes *= max(core / machine.software.copy_rate, 1.0)
+    link_share, local_share, network_share, costs = settings.link_share, 1.0, settings.network_share, None
+    protocols, protocol = machine.software.protocols, schedule.protocol
+    if protocols and not (protocol or machine.software.ideal):
+        protocol = _cheapest(schedule, machine, element_bytes)
+    if protocols and protocol:
+        costs = protocols.get((protocol.pattern, protocol.name)) or protocols["ring", protocol.name]
+        call_overhead *= costs.launch
+        local_share = min(protocol.rate / core, 1.0)
+        link_share *= min(costs.link_share, protocol.rate / _gpu_link(machine) / _LABEL)
+        network_share *= min(costs.network_share, protocol.rate / protocol.rails / _nic(machine))
+    factors = own.sync_factor, own.latency_factor, own.in_place
+    return Tariff(call_overhead, costs, passes, link_share, local_share, network_share, *factors)
+
+
+_LABEL = 0.8  # NCCL's tables give what a channel reaches where a link reaches this share of its label
+
+
+def _cheapest(schedule: Schedule, machine: Machine, element_bytes: float) -> Protocol:
+    """For an algorithm that is not the library's own: the protocol that its busiest rank would be given."""
+    settings, protocols = machine.settings, machine.software.protocols
+    assert protocols
+    inside = np.isin(schedule.kind, (ops.SEND, ops.SIGNAL)) & ~schedule.crosses
+    works = np.isin(schedule.kind, (ops.SEND, ops.COPY, ops.REDUCE)) & ~schedule.crosses
+    works &= (schedule.tag != ops.STAGED) & (max(schedule.layout.sizes) > 1)
+    between = schedule.network_sends
+
+    def most(chosen: np.ndarray, each: np.ndarray | None = None) -> float:
+        return float(np.bincount(schedule.rank[chosen], each).max(initial=0))
+
+    hops, posts = most(inside & (schedule.peer != schedule.rank)), most(between)
+    on_links = most(works, schedule.count[works]) * element_bytes / _gpu_link(machine) / settings.link_share
+    on_nics = most(between, schedule.count[between]) * element_bytes / _nic(machine)
+
+    def seconds(name: str) -> float:
+        costs = protocols["ring", name]
+        between_nodes = costs.post * max(settings.message_overhead) + costs.flight * settings.handshake
+        delays = (costs.start + hops * costs.hop) * max(settings.sync_overhead) + posts * between_nodes
+        return delays + max(on_links / costs.link_share, on_nics / costs.network_share)
+
+    return Protocol(min(PROTOCOLS, key=seconds), "ring")
+
+
+def _gpu_link(machine: Machine) -> float:
+    """The label of a GPU's links to the others of its node."""
+    stated = [level.link_bandwidth for level in machine.inside.levels if level.name == "gpu"]
+    rate = float(np.max(stated[0])) if stated and stated[0] else float(machine.core_bandwidth.max())
+    return max(rate, (machine.settings.rated or {}).get("gpu_link_bandwidth", 0.0))
+
+
+def _nic(machine: Machine) -> float:
+    return max(*machine.settings.bandwidth, (machine.settings.rated or {}).get("bandwidth", 0.0))
