@@ -1,7 +1,7 @@
 """NCCL's own estimates, by which it picks an algorithm, a protocol and a number of channels.
 
 The constants are those of src/graph/tuning.cc and src/enqueue.cc in NCCL's source. The estimates only choose.
-The time that is reported comes from the schedule, which `protocol_of` prices with the same constants.
+The time that is reported comes from the schedule, which `emu/software/` prices.
 """
 
 from __future__ import annotations
@@ -141,29 +141,11 @@ def nvls_chunk_bytes(graph: Graph, channels: int, size: int) -> int:
 
 
 def protocol_of(graph: Graph, method: Method, channels: int, rails: int) -> Protocol:
-    """What this method costs beside the quickest, which the machine's own latencies stand for."""
-    gpu, quickest = GPUS[graph.gpu], _LATENCIES["ring", LL]
-    launch, hop, network = _latencies(graph, method)
-    most = (
-        channels
-        * GB
-        * {LL: gpu.ll[0] / gpu.channels, LL128: gpu.ring_ll128, SIMPLE: gpu.tree[0]}[method.protocol]
-    )
-    nics, step = graph.nic * rails, quickest.nvlink if graph.nvlink else quickest.pcie
-    inside, network_rate = _rate(graph, method, graph.inside), graph.network * rails / len(graph.rails)
-    if method.algorithm in IN_SWITCH:
-        inside *= NVLS[graph.gpu].efficiency
-        network_rate = min(network_rate, rails * NVLS[graph.gpu].tree[graph.layout.nodes > 2] * GB)
-    return Protocol(
-        launch / quickest.launch,
-        quickest.launch * US,
-        hop / step,
-        step * US,
-        (network - quickest.network) * US,
-        min(channels * GB * gpu.tree[0] / graph.core, 1.0),
-        min(inside, most) / graph.link,
-        min(_rate(graph, method, network_rate), most) / nics,
-    )
+    """With the most that these channels can push."""
+    gpu = GPUS[graph.gpu]
+    each = {LL: gpu.ll[0] / gpu.channels, LL128: gpu.ring_ll128, SIMPLE: gpu.tree[0]}[method.protocol]
+    rate = min(channels * each * GB, _rate(graph, method, inf))
+    return Protocol(method.protocol, method.algorithm, rate, rails)
 
 
 def _latencies(graph: Graph, method: Method) -> tuple[float, float, float]:

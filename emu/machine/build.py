@@ -4,13 +4,25 @@ from __future__ import annotations
 
 from emu.machine.fabric import Fabric
 from emu.machine.model import Machine
+from emu.machine.software import in_force
 from emu.machine.switched import Switched
 from emu.scenario.cluster import ClusterSettings
 from emu.scenario.fabric import DragonflySettings, FatTreeSettings, TorusSettings
 
 
 def build(settings: ClusterSettings) -> Machine:
+    settings = in_force(settings)
     return Machine(settings, _fabric(settings))
+
+
+def under(machine: Machine, library: str | None) -> Machine:
+    """The same resources, with the delays of a call that runs this library."""
+    software = machine.settings.installed.running(library)
+    if software == machine.settings.installed:
+        return machine
+    if software not in machine.under:
+        machine.under[software] = build(machine.settings.having(software))
+    return machine.under[software]
 
 
 def _fabric(settings: ClusterSettings) -> Fabric:

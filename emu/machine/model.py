@@ -13,11 +13,12 @@ from emu.machine.message_time import MessageTime
 from emu.machine.routes import Routes
 from emu.results.parts import LinkLoads
 from emu.scenario.cluster import MAX_RANKS, ClusterSettings
-from emu.scenario.software import Software
+from emu.scenario.software import Software, usual_software
 from emu.schedule.collectives import Goal
 from emu.schedule.layout import Layout
 from emu.schedule.parts import Parts
 from emu.search.context import LevelRates, Network
+from emu.software.stack import Installed
 
 MAX_STORED_LINKS = 128
 MAX_RESOURCES = 50_000_000
@@ -39,7 +40,8 @@ class Machine:
     """
 
     def __init__(self, settings: ClusterSettings, fabric: Fabric) -> None:
-        self.settings, self.fabric = settings, fabric
+        self.settings, self.fabric, self.software = settings, fabric, settings.installed.stack()
+        self.under: dict[Installed, Machine] = {}  # itself, with the delays of other libraries
         self.node_names, self.per_node = fabric.node_names, fabric.per_node
         self._message_time = MessageTime(settings) if settings.message_time else None
         self.warnings = (self._message_time.warnings() if self._message_time else []) + fabric.warnings
@@ -124,11 +126,12 @@ class Machine:
         held = size / routes.alone(self.capacity)[0] + (self.settings.message_gap or 0)
         return float(held), float(flight[0] + self.message_overhead[node_of[source]])
 
-    def software(self, goal: Goal) -> Software | None:
-        """What the library's code for this call adds."""
-        if not self.settings.software or goal.is_message:
-            return None
-        return self.settings.software.get(goal.collective.name)
+    def collective_software(self, goal: Goal) -> Software:
+        """Where the library's code for this call differs from the rest."""
+        stated = self.settings.software
+        return (
+            stated.get(goal.collective.name) if stated and not goal.is_message else None
+        ) or usual_software()
 
     def network(self, capacity: np.ndarray) -> Network:
         """The facts for tuners and planners, with resources at these rates."""
@@ -148,6 +151,7 @@ class Machine:
             self.fabric.switches_above,
             self.settings.switches_reduce,
             rated={str(key): rate for key, rate in (self.settings.rated or {}).items()},
+            library=self.software.library,
         )
 
     def cuts_between_nodes(self) -> list[Cut]:
@@ -173,7 +177,7 @@ class Machine:
         if self.inside.levels:
             shape += f" ({' × '.join(f'{level.count} {level.name}' for level in self.inside.levels)})"
         listed_keys = [f"{key} per node" for key in _PER_NODE if len(self.settings.by_node(key)) > 1]
-        return ", ".join([shape, self.fabric.describe(), *listed_keys])
+        return ", ".join([shape, self.fabric.describe(), *listed_keys, self.software.describe()])
 
     def busiest_links(self, load: np.ndarray, seconds: float) -> LinkLoads | None:
         """For a result: how many links carried these bytes in this time, and the busiest of them."""

@@ -15,6 +15,8 @@ class Record(Stored):
     point: dict[str, Any] = about("The keys that were swept, with their values in this row.", dict)
     nodes: Whole | None = about("The number of nodes.")
     ranks: Whole | None = about("The number of ranks on all nodes together.")
+    library: str | None = about("The library whose costs the row pays. `none` is the hardware as written.")
+    transport: str | None = about("The kind of network, such as `infiniband`.")
     seed: int | None = about("The seed of everything that is random.")
     clock: str | None = about("`virtual` if the times were computed, or `wall` if they were measured.")
     status: str = about("`ok`, `expected_failure`, `wrong`, `unmet` or `failed`.", "ok")

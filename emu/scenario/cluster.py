@@ -31,7 +31,8 @@ from emu.scenario.flops import rate, read_flops
 from emu.scenario.levels import Level, read_levels, with_gpu_defaults
 from emu.scenario.node_files import with_node_file
 from emu.scenario.presets import PRESETS, preset_name
-from emu.scenario.software import Software, read_software
+from emu.scenario.software import LibraryName, Software, TransportName, installed, read_software
+from emu.software.stack import FIGURES, Installed
 
 MAX_RANKS = 2**21
 
@@ -94,6 +95,7 @@ class ClusterSettings(Section):
 
     paths = ("links", "node_file")
     _warnings: list[str] = PrivateAttr([])
+    _installed: Installed = PrivateAttr(Installed())
 
     preset: Annotated[str, reader(preset_name)] | None = Field(
         None, description="A named machine, whose values stand in for the defaults. `emu list` shows them."
@@ -114,6 +116,16 @@ class ClusterSettings(Section):
         "spread",
         description="Where ranks sit: `spread` evenly over the parts, in order; `packed` into as few as "
         "their `cores` allow; or `cyclic`, dealt in turn to the outermost parts.",
+    )
+    library: LibraryName | None = Field(
+        None,
+        description="It chooses the algorithms, and every algorithm pays its costs. `none` costs nothing. "
+        "Default: the preset's, or `nccl` with a `gpu` level, `mpich` with other levels, and else `none`.",
+    )
+    transport: TransportName | None = Field(
+        None,
+        description="The kind of network. It and the library give the figures below that are not stated. "
+        "Default: the preset's, or `infiniband` from 40 Gbit/s up, and else `tcp`.",
     )
     nics: Count = Field(1, le=64, description="NICs in a node. A rank uses the nearest.")
     bandwidth: PerNode[Rate] = Field("10 Gbit/s", description="One NIC, in each direction.")
@@ -145,9 +157,18 @@ class ClusterSettings(Section):
     copy_overhead: Moment | None = Field(
         None, description="Core time that each local copy or reduction costs, however short it is."
     )
+    handshake: Moment = Field(
+        "0 s",
+        description="How much longer a long message is in flight, since its two ends first agree on it.",
+    )
+    network_share: Factor = Field(1.0, le=1, description="The share of a link's rate that messages reach.")
+    link_share: Factor = Field(1.0, le=1, description="The same for the links inside a node.")
+    passes: Factor = Field(
+        1.0, le=1000, description="How many times the library goes over the data for each copy or reduction."
+    )
     software: Annotated[dict[str, Software], reader(read_software)] | None = Field(
         None,
-        description="By collective: what the library's own code adds, as { allreduce = { passes = 2 } }.",
+        description="By collective: where it differs from the others, as { allreduce = { passes = 2 } }.",
     )
     rated: dict[Literal["bandwidth", "gpu_link_bandwidth", "core_bandwidth"], Rate] | None = Field(
         None,
@@ -280,6 +301,10 @@ class ClusterSettings(Section):
             if size >= (settings.nodes or 0):
                 warnings.append("cluster.uplink_bandwidth has no effect: all nodes are in one rack")
         settings._warnings = warnings
+        levels = [level.name for level in settings.levels or ()]
+        settings._installed = installed(
+            settings.library, settings.transport, levels, min(settings.bandwidth), given.keys()
+        )
         return settings
 
     @property
@@ -291,6 +316,19 @@ class ClusterSettings(Section):
         """One value, or one for each node. A table of `flops` counts by its rate in float32."""
         values = getattr(self, key)
         return [rate(values, "float32")] if isinstance(values, dict) else values
+
+    @property
+    def installed(self) -> Installed:
+        return self._installed
+
+    def having(self, software: Installed) -> Self:
+        other = self.model_copy()
+        other._installed = software
+        return other
+
+    def library_for(self, asked: str | None) -> str:
+        """The library of a program that has `asked` for one."""
+        return self._installed.library_for(asked)
 
     def seeded(self, seed: int) -> Self:
         """With a fabric whose random choices follow the run's seed."""
@@ -308,7 +346,9 @@ class ClusterSettings(Section):
         if "levels" in implied and "memory_bandwidth" not in raw:  # a level's memory may replace it
             filled.pop("memory_bandwidth")
         # Written out, a default would beat what the table implies, or change a point's key in a journal.
-        for key in (implied.keys() | {"nics", "binding", "gpu_speed", "switches_reduce"}) - raw.keys():
+        for key in (
+            implied.keys() | {"nics", "binding", "gpu_speed", "switches_reduce", *FIGURES}
+        ) - raw.keys():
             filled.pop(key, None)
         return filled
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +47,14 @@ class Point:
             if name in tables and name not in COLLECTIVES
         }
         core = [read.pop(name) for name in ("cluster", "run", "expect")]
+        cluster = core[0].seeded(core[1].seed)
+        if known := read.get("calibration"):
+            fitted = [known.algorithm, *chain(*known.algorithms.values())]
+            with_nccl = any(str(name).startswith("nccl") for name in fitted)
+            cluster = cluster.having(cluster.installed.inside_the_figures(with_nccl))
         return cls(
-            core[0].seeded(core[1].seed),
-            CallTables(tables),
+            cluster,
+            CallTables(tables, cluster.installed),
             core[1],
             core[2],
             read_faults(tables.get("faults", ())),

@@ -101,4 +101,6 @@ def _applies(tables: Document, key: str) -> bool:
     name, _, parameter = key.partition(".algorithm.")
     if parameter in ("", "name", "label"):
         return True
-    return takes(section(name).filled(tables[name])["algorithm"], name, parameter)
+    return takes(
+        tables[name].get("algorithm") or section(name).model_fields["algorithm"].default, name, parameter
+    )

@@ -49,6 +49,7 @@ class Network:
     switches_above: Callable[[np.ndarray, int], list[np.ndarray]] = lambda nodes, nic: []
     switches_reduce: bool = False
     rated: dict[str, float] = field(default_factory=dict)  # the scenario's table of that name
+    library: str = "none"  # whose costs the call pays
 
 
 @dataclass

@@ -101,7 +101,7 @@ class Worker(ExitStack):
         return True
 
     def machine(self, settings: ClusterSettings) -> Machine:
-        key = repr((settings, sorted(settings.model_fields_set)))
+        key = repr((settings, sorted(settings.model_fields_set), settings.installed))
         if key not in self._machines:
             self._machines[key] = build(settings)
         return self._machines[key]
@@ -192,6 +192,9 @@ class Worker(ExitStack):
 def conclude(record: Record, point: Point, *, ran: bool) -> None:
     """Give a row its place in the sweep, hold it against `[expect]`, and settle its status."""
     record.label, record.point = point.variant.label or record.label, point.variant.swept
+    if record.library is None:
+        software = point.cluster.installed.stack()
+        record.library, record.transport = software.library, software.transport
     record.expectations = point.expect.judge(vars(record), ran)
     outcome = {entry["key"]: entry["status"] for entry in record.expectations}
     wrong = is_wrong(vars(record))

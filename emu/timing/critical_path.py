@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.machine.model import Ends
 from emu.machine.routes import Routes
-from emu.schedule.schedule import COMPUTE, LOAD
+from emu.schedule.schedule import COMPUTE
 from emu.timing.conditions import Conditions
-from emu.timing.costs import Costs, entry_seconds, is_local_work
-from emu.timing.events import ENDED, GIVE, MOVED, STARTED, TRANSMIT, WORKED
+from emu.timing.costs import Costs
+from emu.timing.events import ENDED, MOVED, STARTED, WORKED
 from emu.timing.slowdowns import finish
 from emu.timing.timeline import Timeline
 from emu.timing.waits import walk
@@ -76,11 +75,12 @@ def split(timeline: Timeline) -> dict[Cause, float]:
     worked, sent, arrived, entry = walk(timeline)
     flights = timeline.when[timeline.costs.schedule.match[arrived], MOVED] - timeline.when[arrived, ENDED]
     slow = _size_dependent_flight(timeline.costs, arrived)
-    crosses = timeline.costs.schedule.crosses[arrived]
-    causes = defaultdict(
-        float, {_LATENCY: float(flights[crosses].sum()) - slow, _FAULT: entry - timeline.start}
-    )
-    causes[Cause("latency_s", "latency", "sync_overhead")] = float(flights[~crosses].sum())
+    causes = defaultdict(float, {_LATENCY: float(flights.sum()) - slow, _FAULT: entry - timeline.start})
+    for key, place, paying, each in timeline.costs.delays.terms(arrived):
+        if place == "flight":
+            spent = float(np.broadcast_to(each, len(paying)).sum())
+            causes[Cause("latency_s", "latency", key)] += spent
+            causes[_LATENCY] -= spent
     causes[Cause("link_s", "bandwidth", "message_time")] = slow
     for cause, seconds in (*_on_cores(timeline, worked), *_on_links(timeline, sent)):
         causes[cause] += float(seconds)
@@ -92,18 +92,16 @@ def _size_dependent_flight(costs: Costs, sends: np.ndarray) -> float:
     machine = costs.machine
     if not machine.settings.message_time:
         return 0.0
-    messages = np.flatnonzero(np.isin(costs.schedule.network_sends, sends))
-    ends = costs.message_keys[costs.pair[messages]].T
-    _, latency = machine.route(Ends(*ends[::2]), Ends(*ends[1::2]))
-    least = machine.in_flight(np.ones(len(messages)), latency)
-    if software := machine.software(costs.schedule.goal):
-        least = least * software.latency_factor
-    return float(np.maximum(costs.latency[messages] - least, 0).sum())
+    messages = np.flatnonzero(np.isin(costs.schedule.network_sends, sends) & costs.leaves_node)
+    none = np.zeros(len(messages))
+    added = machine.in_flight(costs.payload[messages], none) - machine.in_flight(none + 1, none)
+    halves = 0.5 if costs.schedule.uses_switches else 1.0
+    return float(np.maximum(added, 0).sum()) * costs.delays.tariff.latency_factor * halves
 
 
 def _on_cores(timeline: Timeline, ops: np.ndarray) -> Iterator[tuple[Cause, float]]:
     costs, conditions = timeline.costs, timeline.conditions
-    machine, kind, role = costs.machine, costs.schedule.kind[ops], costs.role[ops]
+    machine, kind = costs.machine, costs.schedule.kind[ops]
     started, took = timeline.when[ops, STARTED], timeline.when[ops, WORKED] - timeline.when[ops, STARTED]
     seconds, node = costs.seconds[ops], machine.layout.node_of[costs.rank[ops]]
     alone = seconds + costs.memory[ops] / machine.core_bandwidth[node]
@@ -121,23 +119,16 @@ def _on_cores(timeline: Timeline, ops: np.ndarray) -> Iterator[tuple[Cause, floa
             healthy = lasted * routes.alone(machine.capacity)
             slowed_by = 1 - _carried(conditions, routes, ended - lasted, ended) / healthy
             lost[flowed] = np.maximum(lost[flowed], lasted * slowed_by)
-    launch = entry_seconds(costs.schedule, machine)
-    schedule, nics = costs.schedule, machine.fabric.nics
-    to_own_switch = (role == TRANSMIT) & (schedule.nic[schedule.match[ops]] // nics == 1)
-    by_nic = (role == TRANSMIT) & ~to_own_switch & (schedule.nic[ops] < nics)
-    each_copy = machine.settings.copy_overhead
-    copying = each_copy * is_local_work(schedule, machine)[ops] if each_copy else np.zeros(len(ops))
-    fixed = {
-        Cause("overhead_s", "overhead", "message_overhead"): machine.message_overhead[node] * by_nic,
-        Cause("overhead_s", "overhead", "sync_overhead"): seconds * ((role == GIVE) | to_own_switch),
-        Cause("overhead_s", "overhead", "call_overhead"): launch * (kind == LOAD),
-        Cause("overhead_s", "overhead", "copy_overhead"): copying,
-        Cause("node_s", "compute", "compute"): seconds * (kind == COMPUTE),
-        _FAULT: lost,
-    }
-    yield from ((cause, each.sum()) for cause, each in fixed.items())
+    working = took - lost - seconds * (kind == COMPUTE)
+    yield Cause("node_s", "compute", "compute"), seconds[kind == COMPUTE].sum()
+    yield _FAULT, lost.sum()
+    order = np.argsort(ops)
+    for key, place, paying, each in costs.delays.terms(ops):
+        if place == "core":
+            working[order[np.searchsorted(ops, paying, sorter=order)]] -= each
+            yield Cause("overhead_s", "overhead", key), np.broadcast_to(each, len(paying)).sum()
     # All of a copy's time goes to what held it back: making anything else faster would not shorten it.
-    for key, spent in _by_key(timeline, ops, 0, took - sum(fixed.values()), "core_bandwidth"):
+    for key, spent in _by_key(timeline, ops, 0, working, "core_bandwidth"):
         on_link = key.endswith(".link_bandwidth")
         yield Cause("link_s", "bandwidth", key) if on_link else Cause("node_s", "memory", key), spent
 

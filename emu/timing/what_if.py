@@ -12,7 +12,7 @@ from emu.machine.build import build
 from emu.machine.model import Machine
 from emu.schedule.schedule import LOAD
 from emu.timing.conditions import Conditions
-from emu.timing.costs import Costs, entry_seconds
+from emu.timing.costs import Costs
 from emu.timing.critical_path import split
 from emu.timing.events import GIVE
 from emu.timing.timeline import Timeline, play
@@ -74,7 +74,7 @@ def _twice_as_good(costs: Costs, key: str) -> Costs:
     if key == "latency":
         return replace(costs, latency=costs.latency / 2)
     if key == "call_overhead":
-        saved = entry_seconds(costs.schedule, costs.machine) / 2
+        saved = costs.delays.tariff.call_overhead / 2
         return replace(costs, seconds=costs.seconds - saved * (costs.schedule.kind == LOAD))
     if key == "sync_overhead":
         flights = None if costs.local_latency is None else costs.local_latency / 2

@@ -62,7 +62,9 @@ def test_long_vectors_take_about_half_a_rings_time(network):
 
 
 def test_nvls_sends_a_vector_and_a_block_over_each_link():
-    [run] = predict("in_network", "1 GiB", nodes=1, ranks_per_node=4, levels=GPUS, **FREE_NODES)
+    [run] = predict(
+        "in_network", "1 GiB", nodes=1, ranks_per_node=4, levels=GPUS, library="none", **FREE_NODES
+    )
     assert run.parameters["nvls"] and run.time_s == pytest.approx(1.25 * 2**30 / 10e9, rel=0.02)
 
 

@@ -84,37 +84,6 @@ def test_what_is_chosen_and_that_its_parameters_repeat_it(collective, size, node
     assert on_dgx(collective, size, nodes, ranks, **first.parameters).time_s == first.time_s
 
 
-@pytest.mark.parametrize(
-    ("protocol", "launch", "hop", "rate"),
-    [("ll", 6.6, 0.6, 141), ("ll128", 14, 1.9, 0.92 * 360), ("simple", 8.4, 3.4, 360)],
-)
-def test_a_ring_in_one_node_by_hand(protocol, launch, hop, rate):
-    run, block = on_dgx("all_gather", 64 * MIB, protocol=protocol), 8 * MIB
-    out_of_the_buffer = block / (24 * 38.7 * GB)  # each channel copies its part
-    by_hand = launch * US + 7 * (hop * US + block / (rate * GB)) + out_of_the_buffer
-    assert run.time_s == pytest.approx(by_hand)
-    assert run.critical_path["latency_s"] == pytest.approx(7 * hop * US)
-
-
-def test_the_machines_own_latencies_scale_every_protocols():
-    def seconds(**cluster):
-        return on_dgx("all_gather", 64, cluster=cluster, protocol="simple").time_s
-
-    assert seconds(call_overhead="13.2 us") - seconds() == pytest.approx(8.4 * US)
-    assert seconds(sync_overhead="1.2 us") - seconds() == pytest.approx(7 * 3.4 * US)
-
-
-def test_a_machine_that_states_no_latencies_gets_nccls_own():
-    def seconds(algorithm):
-        call = {"algorithm": algorithm, "count": 4}
-        return emu.predict({"cluster": {"nodes": 1, "ranks_per_node": 4, **GPUS}, "all_gather": call})[
-            0
-        ].time_s
-
-    assert seconds("nccl") == pytest.approx((6.6 + 3 * 0.6) * US, rel=0.01)
-    assert seconds("ring") < 1 * US
-
-
 @pytest.mark.parametrize(("ranks", "channels", "rate"), [(1, None, 48), (4, None, 4 * 48), (4, 2, 2 * 38.7)])
 def test_a_long_ring_gets_the_nic_of_each_gpu_in_use(ranks, channels, rate):
     run = on_dgx("all_gather", 2**33, 3, ranks, channels=channels)

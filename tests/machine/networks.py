@@ -35,7 +35,7 @@ def random_links(sites, seed, symmetric=True, density=0.5):
 
 
 def machine(**cluster):
-    return build(ClusterSettings.read(cluster, "cluster"))
+    return build(ClusterSettings.read({"library": "none"} | cluster, "cluster"))
 
 
 def predict(cluster, algorithm="ring", size="1 GB", **tables):

@@ -97,7 +97,9 @@ NUMA = [{"name": "numa", "count": 2, "memory_bandwidth": "9000000000 B/s"}]
 )
 def test_doubling_what_the_explanation_names_gains_the_most(key, size, cluster):
     def predict(cluster):
-        (run,) = emu.predict({"cluster": {"nodes": 1} | cluster, "allreduce": {"size": size}})
+        (run,) = emu.predict(
+            {"cluster": {"nodes": 1, "library": "none"} | cluster, "allreduce": {"size": size}}
+        )
         return run
 
     run, changed = predict(cluster), "levels" if "." in key else key

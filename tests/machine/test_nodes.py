@@ -18,7 +18,7 @@ from tests.machine.timed import messages, seconds, timeline
 
 MB = 10**6  # which takes 1 ms at 1 GB/s
 FREE = {f"{kind}_overhead": "0 s" for kind in ("sync", "message", "call")}
-FREE |= {"latency": "1 ms", "bandwidth": "1 GB/s"}
+FREE |= {"library": "none", "latency": "1 ms", "bandwidth": "1 GB/s"}
 
 
 def node(ranks, *levels, **more):
@@ -167,6 +167,7 @@ def test_an_algorithm_sees_the_levels_even_in_a_subgroup():
 def test_the_bound_is_tight_inside_a_gpu_node():
     gpus = {"name": "gpu", "count": 8, "cores": 1, "link_bandwidth": "450 GB/s", "memory_bandwidth": "3 TB/s"}
     cluster = {"preset": "dgx_h100", "nodes": 1, "levels": [gpus]}  # without the preset's switch_reduces
+    cluster |= {"library": "none", "sync_overhead": "600 ns"}
     (run,) = emu.predict({"cluster": cluster, "allreduce": {"size": "1 GB"}})
     assert run.lower_bound_s == pytest.approx(2 * 7 / 8 * 1e9 / 450e9)
     assert run.time_s == pytest.approx(run.lower_bound_s + 14 * 600e-9)
@@ -360,7 +361,10 @@ def test_halving_a_delay_that_a_library_brings_gains_half_of_its_time():
 
 
 def test_one_key_of_a_presets_level_is_set_and_swept():
-    scenario = {"cluster": {"preset": "dgx_h100", "nodes": 1}, "allreduce": {"size": "1 GB"}}
+    scenario = {
+        "cluster": {"preset": "dgx_h100", "nodes": 1, "library": "none"},
+        "allreduce": {"size": "1 GB"},
+    }
     (usual,) = emu.predict(scenario)
     slow, same = emu.predict(scenario, {"sweep.gpu.link_bandwidth": ["1 GB/s", "450 GB/s"]})
     assert same.time_s == usual.time_s

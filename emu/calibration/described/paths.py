@@ -14,7 +14,7 @@ from emu.calibration.described.prices import SAMPLES, Paths, Prices
 from emu.calibration.paths import on_knots
 from emu.scenario.software import size_for_passes
 from emu.schedule.schedule import LOAD
-from emu.timing.costs import Costs, entry_seconds, is_local_work
+from emu.timing.costs import Costs
 from emu.timing.events import ENDED, GIVE, MOVED, STARTED, TRANSMIT, WORKED
 from emu.timing.locality import EIGHTHS
 from emu.timing.timeline import Timeline
@@ -28,7 +28,7 @@ def path_of(timeline: Timeline, model: Prices) -> np.ndarray:
         costs.schedule,
         costs.machine,
         costs.schedule.goal,
-        costs.schedule.protocol,
+        costs.delays.tariff.protocol,
     )
     table = Paths.empty(figures)
     path, (worked, sent, arrived, _) = Paths(table, figures), walk(timeline)
@@ -43,24 +43,22 @@ def path_of(timeline: Timeline, model: Prices) -> np.ndarray:
         path.passes[0, figures.at[f"{goal.collective.name}.one_node_factor"]] = schedule.layout.nodes == 1
 
     entered, sends = schedule.kind[worked] == LOAD, costs.role[worked] == TRANSMIT
-    gives, copies = costs.role[worked] == GIVE, is_local_work(schedule, machine)[worked]
+    gives, copies = costs.role[worked] == GIVE, costs.delays.copies()[worked]
     path.calls[:] = entered.sum() * (protocol.launch if protocol else 1)
     path.messages[:], path.copies[:] = sends.sum(), copies.sum() * ("copy_overhead" not in model.absent)
     signals = arrived[~schedule.crosses[arrived]] if protocol else worked[gives]
     path.syncs[:] = _signals_by_level(costs, signals, figures) * (protocol.hop if protocol else 1)
-    path.least_sync[:] = protocol.least_sync if protocol else 0
 
     flown = np.searchsorted(schedule.network_sends, arrived[schedule.crosses[arrived]])
-    software = machine.software(goal)
     path.flights[:] = on_knots(costs.payload[flown])
-    path.protocol_latency[:] = len(flown) * (protocol.network_latency if protocol else 0)
-    in_flight = timeline.latency[flown].sum() / (software.latency_factor if software else 1)
+    path.protocol_latency[:] = len(flown) * (protocol.flight * machine.settings.handshake if protocol else 0)
+    in_flight = timeline.latency[flown].sum() / costs.delays.tariff.latency_factor
     on_wires = in_flight - path.protocol_latency - path.flights @ model.excess
     path.hops[:] = (
         np.maximum(on_wires / model["latency"], len(flown)) if machine.settings.fabric else len(flown)
     )
 
-    fixed = entered * entry_seconds(schedule, machine) + sends * machine.message_overhead[0]
+    fixed = entered * costs.delays.tariff.call_overhead + sends * machine.message_overhead[0]
     fixed += gives * costs.seconds[worked] + copies * (machine.settings.copy_overhead or 0)
     took = np.maximum(when[worked, WORKED] - when[worked, STARTED] - fixed, 0)
     path.loads[0, 0] = _work_loads(timeline, worked, took, model) / np.exp(path.passes @ np.log(model.values))
