@@ -49,6 +49,7 @@ class Plan:
     proof: Proof | None = None
     folded: Folded | None = None
     unfolded_since: str = ""  # why a large schedule could not be folded
+    searched: int = 0  # the operations that were timed to choose it
 
     @property
     def schedule(self) -> Schedule:
@@ -72,8 +73,8 @@ def make_plan(
     builder = _Builder(spec, conditions, context.layout, choice, shown)
     least = _FOLDED_SHOWN if shown else _FOLDED_ROW
     plan = builder.shortest(MAX_OPERATIONS, least) if folds else builder.whole(MAX_OPERATIONS, proved)
-    warnings = _cautions(plan)
-    return replace(plan, choice=replace(choice, warnings=[*choice.warnings, *warnings])) if warnings else plan
+    choice = replace(choice, warnings=[*choice.warnings, *_cautions(plan)])
+    return replace(plan, choice=choice, searched=context.effort.operations)
 
 
 def _cautions(plan: Plan) -> list[str]:
@@ -88,15 +89,6 @@ def _cautions(plan: Plan) -> list[str]:
             f'set wire_across = "{layout.parts.names[-1]}".'
         )
     return cautions
-
-
-def folded_costs(plan: Plan) -> Costs:
-    """For timing a plan again on a steady cluster: folded, where that is exact and saves time."""
-    builder = _Builder(plan.spec, Conditions(plan.costs.machine, (), 0), plan.schedule.layout, plan.choice)
-    if not (plan.folded or len(plan.schedule) <= _FOLDED_TRIAL or builder.obstacle()):
-        with suppress(NoSymmetryError):
-            return builder.fold(MAX_OPERATIONS, 0.0).costs
-    return plan.costs
 
 
 def context_for(spec: CallSpec, conditions: Conditions) -> Context:

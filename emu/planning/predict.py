@@ -10,9 +10,10 @@ from emu.errors import DeadlockError
 from emu.machine.build import under
 from emu.machine.model import Machine
 from emu.planning.bounds import lower_bound
-from emu.planning.plan import Plan, folded_costs
+from emu.planning.plan import Plan
 from emu.planning.planner import Planner
 from emu.planning.stopped import failure
+from emu.planning.what_if import in_words, next_purchases
 from emu.results import Result
 from emu.scenario.call_spec import CallSpec
 from emu.scenario.run import RunSettings
@@ -20,7 +21,6 @@ from emu.timing.conditions import Conditions
 from emu.timing.costs import Costs
 from emu.timing.critical_path import account
 from emu.timing.timeline import Timeline, play
-from emu.timing.what_if import in_words, next_purchases
 
 _CHEAP = 5000  # operations: timing so many a few more times keeps nobody waiting
 
@@ -111,10 +111,11 @@ def describe_timelines(result: Result, timelines: list[Timeline], machine: Machi
 
 def advise(result: Result, plan: Plan, timeline: Timeline, most_operations: int = _CHEAP) -> None:
     """Add to a row's explanation what would make its call faster, if the schedule is quick to time again."""
-    result.doubled = next_purchases(timeline, most_operations, lambda: folded_costs(plan)) or None
+    result.doubled = next_purchases(plan, timeline, most_operations) or None
+    promises = in_words(result.doubled or {}, plan.costs.machine)
     near_bound = (result.lower_bound_s or 0) > 0.9 * (result.predicted_s or 0)  # then nothing gains much
     advice = plan.choice.advice() if plan.choice.advice and not near_bound else ""
-    result.explanation = " ".join(filter(None, (result.explanation, in_words(result.doubled or {}), advice)))
+    result.explanation = " ".join(filter(None, (result.explanation, promises, advice)))
 
 
 def predict(

@@ -52,7 +52,9 @@ class Result(Record):
     root: Whole | None = about("The root rank, if the collective has one.")
     symmetry: str | None = about("Whether equal nodes were folded into one, or every rank was timed.")
     errors_sampled: Whole | None = about("If the errors are estimates: from how many elements.")
-    doubled: dict[str, Amount] | None = about("For each resource, the time if it were twice as fast.")
+    doubled: dict[str, Amount] | None = about(
+        "For each key that holds the call back, the time with that rate doubled or that delay halved."
+    )
     rivals: list[Rival] | None = about("Under `tune`: all that competed, fastest first, with the winner.")
     tie: bool | None = about("Under `tune`: true if the winner's lead is too small to trust.")
     outputs: "list[np.ndarray] | None" = in_memory()

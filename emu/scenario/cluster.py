@@ -95,6 +95,7 @@ class ClusterSettings(Section):
 
     paths = ("links", "node_file")
     _warnings: list[str] = PrivateAttr([])
+    _given: dict[str, Any] = PrivateAttr({})
     _installed: Installed = PrivateAttr(Installed())
 
     preset: Annotated[str, reader(preset_name)] | None = Field(
@@ -300,7 +301,7 @@ class ClusterSettings(Section):
             settings = settings.model_copy(update={"fabric": racks})
             if size >= (settings.nodes or 0):
                 warnings.append("cluster.uplink_bandwidth has no effect: all nodes are in one rack")
-        settings._warnings = warnings
+        settings._warnings, settings._given = warnings, given
         levels = [level.name for level in settings.levels or ()]
         settings._installed = installed(
             settings.library, settings.transport, levels, min(settings.bandwidth), given.keys()
@@ -311,6 +312,11 @@ class ClusterSettings(Section):
     def warnings(self) -> list[str]:
         """What had to be assumed."""
         return self._warnings
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The table as it was written."""
+        return self._given
 
     def by_node(self, key: str) -> list[Any]:
         """One value, or one for each node. A table of `flops` counts by its rate in float32."""

@@ -14,6 +14,7 @@ from emu.common.names import nearest, plain
 from emu.common.textfiles import read_text
 from emu.errors import ScenarioError
 from emu.scenario import migration
+from emu.scenario.cluster import ClusterSettings
 from emu.scenario.levels import Level
 from emu.scenario.presets import PRESETS
 from emu.scenario.sections import SECTIONS, TABLES, section
@@ -100,6 +101,14 @@ def override(document: Document, key: str, value: Any) -> None:
             document.setdefault("sweep", {})[name] = located if swept else [located]
         else:
             assign(document, name, located)
+
+
+def with_cluster_keys(settings: ClusterSettings, changes: Mapping[str, Any]) -> ClusterSettings:
+    """The cluster that `--set` would make of this one."""
+    document: Document = {"cluster": settings.given, "run": {}}
+    for key, value in _settings(changes, Path.cwd(), document).items():
+        assign(document, key, value)
+    return ClusterSettings.read(document["cluster"], "cluster")
 
 
 def is_parameter(key: str) -> bool:

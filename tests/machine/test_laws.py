@@ -1,15 +1,19 @@
 """What any user assumes of a timing model, over every feature of the machine."""
 
+from contextlib import suppress
+
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import emu
 from emu.algorithms.allreduce.rabenseifner import rabenseifner
+from emu.machine.build import build
 from emu.planning.bounds import lower_bound
+from emu.planning.what_if import doubled, keys_of, twice_as_good
+from emu.scenario.document import with_cluster_keys
 from emu.timing.conditions import Conditions
-from emu.timing.timeline import play
-from emu.timing.what_if import HALVED, doubled
+from emu.timing.timeline import play, time_at
 from tests.algorithms.plans import plan_on
 from tests.machine.clusters import clusters, scaled
 from tests.machine.networks import machine
@@ -68,7 +72,11 @@ def test_nothing_faster_adds_to_a_messages_own_time(cluster, count, data):
     assume(ranks > 1)
     lone = messages(data.draw(st.lists(st.integers(0, ranks - 1), min_size=2, max_size=2, unique=True)))
     before = timeline(lone, 4 * count, cluster)
-    assert max(doubled(before.costs, before.conditions).values()) <= before.seconds * (1 + 1e-9)
+    built = machine(**cluster)
+    for key in set(keys_of(built)) - {"links"}:
+        with suppress(emu.ScenarioError):
+            better = build(with_cluster_keys(built.settings, {key: twice_as_good(built, key)}))
+            assert time_at(before.costs.on(better), better, better.capacity) <= before.seconds * (1 + 1e-9)
     node = data.draw(st.integers(0, cluster["nodes"] - 1))
     for key in ("bandwidth", "latency", "message_overhead"):
         values = cluster[key] if isinstance(cluster[key], list) else [cluster[key]] * cluster["nodes"]
@@ -105,8 +113,8 @@ def test_doubling_what_the_explanation_names_gains_the_most(key, size, cluster):
     run, changed = predict(cluster), "levels" if "." in key else key
     assert run.explanation.partition(":")[0].rstrip(")").replace("(", "").split()[-1] == key
     built = machine(**{"nodes": 1} | cluster)
-    times = doubled(plan_on(built, "ring", run.count).costs, Conditions(built, (), 0))
+    times = doubled(plan_on(built, "ring", run.count), Conditions(built, (), 0), keys_of(built))
     assert min(times, key=times.get) == key
     assert times[key] == pytest.approx(predict(cluster | {changed: scaled(cluster[changed], 2)}).time_s)
     assert times[key] < 0.7 * run.time_s
-    assert set(HALVED) < set(times)
+    assert {"latency", "message_overhead", "sync_overhead", "call_overhead"} < set(times)

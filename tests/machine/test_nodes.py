@@ -6,13 +6,10 @@ import tracemalloc
 import pytest
 
 import emu
-from emu.planning.planner import Planner
 from emu.schedule.parts import Parts
 from emu.schedule.recording import record
-from emu.timing.conditions import Conditions
 from emu.timing.critical_path import account
-from emu.timing.what_if import doubled, in_words, next_purchases
-from tests.algorithms.plans import goal, plan_on
+from tests.algorithms.plans import goal
 from tests.machine.networks import machine
 from tests.machine.timed import messages, seconds, timeline
 
@@ -183,11 +180,6 @@ def test_encoding_is_priced_by_format():
     assert time(encode_passes={"topk": 4}) == time()
 
 
-def test_the_next_purchases_are_timed():
-    sentence = in_words(next_purchases(timeline(messages((0, 1)), 3 * MB, {"nodes": 2, **FREE}), 100))
-    assert sentence == "It would take 2.5 ms with twice the bandwidth, or 3.5 ms with half the latency."
-
-
 def test_a_million_nodes_are_built_without_an_object_for_each():
     machine(nodes=2)
     tracemalloc.start()
@@ -317,16 +309,6 @@ def test_a_rank_that_waits_for_a_writer_is_not_the_first_writer():
 def test_no_data_moves_between_ranks_for_free():
     with pytest.raises(emu.EmuError, match="own memory"):
         seconds(lambda world, data: world.stage(data, world.peer_view(1 - world.rank, data)), MB, node(2))
-
-
-@pytest.mark.parametrize("racks", [{}, {"nodes_per_rack": 4, "uplink_bandwidth": "20 Gbit/s"}])
-def test_a_folded_call_gains_what_the_whole_one_gains(racks, monkeypatch):
-    monkeypatch.setattr("emu.planning.plan._FOLDED_ROW", 0)
-    built = machine(nodes=8, ranks_per_node=2, memory_bandwidth="25 GB/s", **racks)
-    whole, conditions = plan_on(built, "rabenseifner", 2**18, proved=False), Conditions(built, (), 0)
-    folded = Planner().plan(whole.spec, conditions, proved=False, folds=True)
-    assert folded.costs.folding and not whole.costs.folding
-    assert doubled(folded.costs, conditions) == pytest.approx(doubled(whole.costs, conditions))
 
 
 def test_a_trace_names_each_messages_nic_and_what_held_each_copy_back(cli, tmp_path):

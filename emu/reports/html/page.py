@@ -194,7 +194,8 @@ def _facts(run: Record) -> str:
     if run.get("network_messages"):
         facts["messages between nodes"] = f"{run.get('network_messages'):,}"
     facts |= {
-        f"time with {name} doubled": show_time(time) for name, time in (run.get("doubled") or {}).items()
+        f"time with {name} twice as good": show_time(time)
+        for name, time in (run.get("doubled") or {}).items()
     }
     facts |= {"symmetry": run.get("symmetry")} if run.get("symmetry") else {}
     rivals = (run.get("rivals") or ())[1:_MAX_RIVALS]
