@@ -26,6 +26,7 @@ from emu.timing.timeline import Timeline
 
 _DELAYS = ("latency", "handshake", "overhead", "gap")  # how their keys end
 _LEAST_SHARE = 0.05  # of the critical path, for a key to be worth a try
+_LEAST_GAIN = 0.005  # for a key to be worth naming
 _SEARCHED = 10  # times the operations that are worth timing again, for the search that chose the schedule
 
 
@@ -38,7 +39,8 @@ def next_purchases(plan: Plan, timeline: Timeline, most_operations: int) -> dict
     shares = defaultdict[str, float](float)
     for cause, seconds in split(timeline).items():
         shares[cause.key] += seconds / timeline.seconds
-    return doubled(plan, conditions, (key for key in keys_of(machine) if shares[key] >= _LEAST_SHARE))
+    times = doubled(plan, conditions, (key for key in keys_of(machine) if shares[key] >= _LEAST_SHARE))
+    return {key: time for key, time in times.items() if time < (1 - _LEAST_GAIN) * timeline.seconds}
 
 
 def keys_of(machine: Machine) -> list[str]:
