@@ -73,7 +73,11 @@ def test_nothing_faster_adds_to_a_messages_own_time(cluster, count, data):
     lone = messages(data.draw(st.lists(st.integers(0, ranks - 1), min_size=2, max_size=2, unique=True)))
     before = timeline(lone, 4 * count, cluster)
     built = machine(**cluster)
-    for key in set(keys_of(built)) - {"links"}:
+    # A table of message times states the sum of these, so what one of them gains goes to the flight.
+    in_table = (
+        {"latency", "message_overhead", "message_gap", "bandwidth"} if "message_time" in cluster else set()
+    )
+    for key in sorted(set(keys_of(built)) - in_table - {"links"}):
         with suppress(emu.ScenarioError):
             better = build(with_cluster_keys(built.settings, {key: twice_as_good(built, key)}))
             assert time_at(before.costs.on(better), better, better.capacity) <= before.seconds * (1 + 1e-9)
