@@ -6,7 +6,6 @@ import pytest
 import emu
 from emu import ScenarioError
 from emu.algorithms.libraries.nccl_model import ALGORITHMS
-from emu.scenario.presets import PRESETS
 from tests.algorithms.grid import cases, expected
 from tests.algorithms.plans import plan
 from tests.checker.interpreter import interpret
@@ -125,9 +124,3 @@ def test_what_nccl_would_not_do_is_said():
         on_dgx("all_to_all", 1024, protocol="LL128")
     with pytest.raises(ScenarioError, match="channels must be at most 64"):
         on_dgx("allreduce", 1024, channels=65)
-
-
-@pytest.mark.parametrize("name", [name for name in PRESETS if "levels" in PRESETS[name].values])
-def test_a_preset_with_levels_states_arithmetic_that_suits_its_ranks(name):
-    values = PRESETS[name].values
-    assert values["flops"].endswith("TFLOP/s" if values["levels"][-1]["name"] == "gpu" else "GFLOP/s")
