@@ -21,9 +21,8 @@ SIZES = [105 * 1024, 420 * 1024, 1680 * 1024]
 
 def compare(testbed, collectives, sizes, rules):
     """Print a line for each call, and return the tuned times as shares of the default's."""
-    rows = emu.tune(
-        {"cluster": testbed.cluster, **{name: {"size": sizes} for name in collectives}}, openmpi=rules
-    )
+    scenario = {"cluster": testbed.cluster, **{name: {"size": sizes} for name in collectives}}
+    rows = emu.tune(scenario, openmpi=rules, commutative=True, same_types=True)
     shares = []
     for name in collectives:
         default = testbed.time(name, sizes)

@@ -45,7 +45,7 @@ def choose(
     graph = Graph.of(context, None if gpu is None else one_of("gpu", gpu, *GPUS))
     size = context.count * context.item_bytes
     candidates, warnings = _allowed(graph, context.goal.collective.name, algorithm, protocol)
-    method = min(candidates, key=lambda each: model.estimate(graph, context.goal.collective.name, each, size))
+    method = model.best(graph, context.goal.collective.name, candidates, size)
     if channels is None:
         channels = model.channels_for(graph, method, size)
     rails = min(whole("channels", channels, most=_MOST_CHANNELS), len(graph.rails))

@@ -74,6 +74,10 @@ def methods(graph: Graph, collective: str) -> list[Method]:
     ]
 
 
+def best(graph: Graph, collective: str, usable: list[Method], size: int) -> Method:
+    return min(usable, key=lambda method: estimate(graph, collective, method, size))
+
+
 def exists(algorithm: str, protocol: str) -> bool:
     return (algorithm, protocol) in _LATENCIES
 

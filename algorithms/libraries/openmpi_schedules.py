@@ -111,7 +111,7 @@ def split_binary_tree(group: Group, data: View, root: int, *, segment: int | Non
     size, at, halves = group.size, (group.rank - root) % group.size, data.halves()
     if at == 0:
         for child, half in zip(trees.place_in(group, trees.binary, root).children, halves, strict=False):
-            for piece in half.chunks(segment) if segment else [half]:
+            for piece in group.chunks(half, segment) if segment else [half]:
                 group.send(piece, child)
         if size % 2 == 0:  # the last rank has no partner
             group.send(halves[1], (root - 1) % size)

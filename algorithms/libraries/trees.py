@@ -85,7 +85,7 @@ def send_at_once(group: Group, data: View, targets: list[int]) -> None:
 def down(group: Group, data: View, root: int, *, shape: Shape, segment: int | None = None) -> None:
     """A broadcast, in segments of that many elements."""
     parent, children = place_in(group, shape, root)
-    for piece in data.chunks(segment) if segment else [data]:
+    for piece in group.chunks(data, segment) if segment else [data]:
         if parent is not None:
             group.receive(piece, parent)
         send_at_once(group, piece, children)
@@ -94,7 +94,7 @@ def down(group: Group, data: View, root: int, *, shape: Shape, segment: int | No
 def up(group: Group, data: View, root: int, *, shape: Shape, segment: int | None = None) -> None:
     """A reduction, in segments of that many elements."""
     parent, children = place_in(group, shape, root)
-    for piece in data.chunks(segment) if segment else [data]:
+    for piece in group.chunks(data, segment) if segment else [data]:
         for child in children:
             group.receive_reduce(piece, child)
         if parent is not None:

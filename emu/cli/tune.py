@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
+import typer
+
 from emu.cli.options import ScenarioOptions, SweepOptions, option
 from emu.cli.output import Outputs
 from emu.cli.sweeps import sweep_and_exit
@@ -27,6 +29,16 @@ Nccl = Annotated[
     Path | None,
     option("--nccl", "FILE", "Let only NCCL's algorithms compete, and write a table for its tuner plug-in."),
 ]
+Commutative = Annotated[
+    bool,
+    typer.Option(
+        "--commutative", help="Also admit Open MPI's algorithms that need an operation that commutes."
+    ),
+]
+SameTypes = Annotated[
+    bool,
+    typer.Option("--same-types", help="Also admit its broadcasts that need the same datatype on every rank."),
+]
 
 
 def tune_command(
@@ -36,9 +48,11 @@ def tune_command(
     budget: Budget = BUDGET,
     openmpi: OpenMpi = None,
     nccl: Nccl = None,
+    commutative: Commutative = False,
+    same_types: SameTypes = False,
 ) -> None:
     """Find the fastest algorithm and parameters for each size and cluster."""
-    files = TuningFiles.of(openmpi=openmpi, nccl=nccl)
+    files = TuningFiles.of(openmpi=openmpi, nccl=nccl, commutative=commutative, same_types=same_types)
     scenario = files.contests(source.load("tune"))
 
     def write(results: Runs) -> None:

@@ -15,7 +15,7 @@ from emu.scenario.call_spec import CallSpec
 from emu.scenario.model import Point
 from emu.search.contest import BUDGET
 from emu.search.registry import Algorithm
-from emu.sweeps.entrants import LIBRARIES, entrants_for
+from emu.sweeps.entrants import LIBRARIES, entrants_for, nccls_own_choices
 from emu.timing.conditions import Conditions
 
 
@@ -31,7 +31,8 @@ def tuned_result(
     precisions, lacking = _precisions(point, spec) if limit else [spec.precision], list[str]()
     if library := point.variant.tables["tune"].get("library"):
         _check_plain(LIBRARIES[library], point, spec)
-        entrants, lacking = entrants_for(library, context_for(spec, conditions), entrants)
+        context, assumed = context_for(spec, conditions), point.variant.tables["tune"]["assumed"]
+        entrants, lacking = entrants_for(library, context, entrants, assumed)
         precisions = [spec.precision]
     tuned = tune(spec, conditions, entrants, precisions, limit, budget or BUDGET)
 
@@ -44,7 +45,9 @@ def tuned_result(
     result.warnings += lacking + tuned.warnings
     calibration = point.others.get("calibration")
     margin = tuned.margin
-    if library == "nccl":  # all its entrants have one name, and each is another algorithm to its user
+    if library == "nccl":
+        result.plan = {"own_choices": nccls_own_choices(context)}
+    if library:  # all its entrants have one name, and each is another algorithm to its user
         result.rivals = [rival | {"algorithm": rival["label"]} for rival in tuned.rivals]
         margin = tuned.ranking[1].seconds / winner.seconds - 1 if tuned.ranking[1:] else inf
     result.tie = margin <= (calibration.spread if calibration else 1e-9)

@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from emu.algorithms.libraries.openmpi_numbers import COMMUTATIVE, SAME_TYPES
 from emu.common.textfiles import write_text
 from emu.errors import ScenarioError
 from emu.reports.export.tuning_files import NCCL_COLLECTIVES, nccl_file, openmpi_file
 from emu.results import Result, Runs
 from emu.scenario.model import Point, Scenario
+from emu.search.parameters import flag
 
 _WRITERS = {"openmpi": openmpi_file, "nccl": nccl_file}
 
@@ -18,13 +20,22 @@ _WRITERS = {"openmpi": openmpi_file, "nccl": nccl_file}
 @dataclass(frozen=True)
 class TuningFiles:
     paths: dict[str, Path]  # by library
+    assumed: tuple[str, ...] = ()  # what the user promises of every call
 
     @classmethod
-    def of(cls, **paths: str | Path | None) -> TuningFiles:
+    def of(
+        cls, *, commutative: bool = False, same_types: bool = False, **paths: str | Path | None
+    ) -> TuningFiles:
+        promises = {COMMUTATIVE: commutative, SAME_TYPES: same_types}
+        assumed = tuple(name for name, given in promises.items() if flag(name, given))
+        if assumed and paths.get("openmpi") is None:
+            raise ScenarioError(
+                f"--{assumed[0].replace('_', '-')} is for Open MPI's rules: add --openmpi FILE"
+            )
         for library, path in paths.items():
             if not isinstance(path, str | Path | None):
                 raise ScenarioError(f"{library} is the name of the file to write, not {path!r}")
-        return cls({library: Path(path) for library, path in paths.items() if path is not None})
+        return cls({library: Path(path) for library, path in paths.items() if path is not None}, assumed)
 
     def contests(self, scenario: Scenario) -> Scenario:
         """With each point once for each library."""
@@ -37,7 +48,9 @@ class TuningFiles:
 
     def _for(self, library: str, point: Point) -> Point:
         variant = point.variant
-        tables = variant.tables | {"tune": variant.tables["tune"] | {"library": library}}
+        tables = variant.tables | {
+            "tune": variant.tables["tune"] | {"library": library, "assumed": self.assumed}
+        }
         swept = variant.swept | ({"library": library} if len(self.paths) > 1 else {})
         return replace(point, variant=replace(variant, tables=tables, swept=swept))
 
@@ -50,7 +63,7 @@ class TuningFiles:
                 if len(rows) < len(results):
                     raise ScenarioError("the search failed at some points, so the file would have gaps")
                 own = [row for row in rows if row.point.get("library", library) == library]
-                files[path] = _WRITERS[library](own, path)
+                files[path] = _WRITERS[library](own, path, self.assumed)
             except ScenarioError as error:
                 raise ScenarioError(f"did not write {path}: {error}") from None
         for path, file in files.items():

@@ -3,6 +3,7 @@
 import pytest
 
 import emu
+from tests.algorithms.plans import plan
 
 GPUS = {
     "nodes": 8,
@@ -35,3 +36,23 @@ def test_it_is_not_suggested_where_it_would_not_help(size, cluster):
     bare, cut = (predict("all_gather", algorithm, size, cluster) for algorithm in ("ring", AUTO))
     assert "chunks" not in bare.explanation
     assert (cut.parameters["chunks"], cut.time_s) == (1, bare.time_s)
+
+
+@pytest.mark.parametrize("count", [0, 6, 7, 28, 31])
+def test_chunks_in_bulk_record_what_a_plain_loop_does(count):
+    def relay(world, data, root, *, bulk):
+        spare = world.scratch(len(data))
+        for chunk in world.chunks(data, 7) if bulk else data.chunks(7):
+            lane = world.lane()
+            if world.rank == root:
+                lane.send(chunk, 1)
+            else:
+                lane.receive(spare[chunk.start :][: len(chunk)], root)
+                lane.copy(chunk, spare[chunk.start :][: len(chunk)])
+
+    looped, tiled = (
+        plan({"name": relay, "bulk": bulk}, [1, 1], count, collective="broadcast").schedule
+        for bulk in (False, True)
+    )
+    for column in ("kind", "lane", "peer", "count", "buffer", "start", "source", "source_start"):
+        assert getattr(looped, column).tolist() == getattr(tiled, column).tolist()

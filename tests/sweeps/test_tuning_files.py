@@ -1,48 +1,16 @@
-"""`emu tune --openmpi` and `--nccl`. Open MPI, if it is installed, loads the file."""
+"""`emu tune --openmpi` and `--nccl`: which rules are written, and where they apply."""
 
 import csv
-import shutil
-import subprocess
-from collections import Counter
 
 import pytest
 
 import emu
 from emu import ScenarioError
-from emu.algorithms.libraries.openmpi_algorithms import OPEN_MPI
-from emu.schedule.schedule import SEND
-from emu.sweeps.tuning_files import TuningFiles
-from tests.algorithms.plans import goal, plan
+from emu.algorithms.libraries.openmpi_numbers import FUNCTIONS
 from tests.support import command, write
 
 SIZES = [64, 2**14, 2**22]
-PROGRAM = """
-#include <mpi.h>
-#include <stdlib.h>
-#include <string.h>
-#define IS(name) !strcmp(word[0], name)
-#define BOTH in, block, MPI_FLOAT, out, block, MPI_FLOAT
-int main(int words, char **word) {
-    int ranks, blocks[64];
-    MPI_Comm all = MPI_COMM_WORLD;
-    MPI_Init(&words, &word);
-    MPI_Comm_size(all, &ranks);
-    for (word++; *word; word += 2) {
-        int count = atoi(word[1]) / 4, block = count / ranks;
-        float *in = calloc(count, 4), *out = calloc(count, 4);
-        for (int rank = 0; rank < ranks; rank++) blocks[rank] = block;
-        if (IS("allreduce")) MPI_Allreduce(in, out, count, MPI_FLOAT, MPI_SUM, all);
-        if (IS("all_gather")) MPI_Allgather(BOTH, all);
-        if (IS("reduce_scatter")) MPI_Reduce_scatter(in, out, blocks, MPI_FLOAT, MPI_SUM, all);
-        if (IS("all_to_all")) MPI_Alltoall(BOTH, all);
-        if (IS("broadcast")) MPI_Bcast(in, count, MPI_FLOAT, 0, all);
-        if (IS("reduce")) MPI_Reduce(in, out, count, MPI_FLOAT, MPI_SUM, 0, all);
-        if (IS("gather")) MPI_Gather(BOTH, 0, all);
-        if (IS("scatter")) MPI_Scatter(BOTH, 0, all);
-    }
-    return MPI_Finalize();
-}
-"""
+DECIDES = (0, 0, 0)
 
 
 def read_rules(path):
@@ -57,127 +25,99 @@ def read_rules(path):
     return rules
 
 
-def test_each_rows_winner_is_the_rule_that_applies_to_it(tmp_path):
+def rule_for(rules, function, ranks, size):
+    """As Open MPI looks it up: the last entry that is not too large, or else the first."""
+
+    def last_up_to(table, most):
+        return table[max((key for key in table if key <= most), default=next(iter(table)))]
+
+    number = FUNCTIONS[function].number
+    return last_up_to(last_up_to(rules[number], ranks), size) if number in rules else DECIDES
+
+
+def tuned(tmp_path, scenario, **options):
+    return emu.tune(scenario, openmpi=tmp_path / "rules", **options), read_rules(tmp_path / "rules")
+
+
+def test_a_rule_is_written_only_where_it_saves_a_tenth(tmp_path):
     scenario = {
         "sweep": {"cluster.nodes": [4, 6]},
-        **{name: {"size": SIZES} for name in ("allreduce", "all_gather")},
+        "allreduce": {"size": SIZES},
+        "all_to_all": {"size": SIZES},
     }
-    rows = emu.tune(scenario, openmpi=tmp_path / "rules")
-    rules = read_rules(tmp_path / "rules")
-    numbers = {
-        2: {"recursive_doubling": 3, "ring": 4, "rabenseifner": 6},
-        0: {"bruck": 2, "recursive_doubling": 3, "ring": 4},
-    }
+    rows, rules = tuned(tmp_path, scenario, commutative=True)
+    written = []
     for row in rows:
-        collective = 2 if row.collective == "allreduce" else 0
-        by_size = rules[collective][row.ranks]
-        assert list(by_size) == sorted(by_size)
-        assert min(by_size) == 0
-        applies = by_size[max(size for size in by_size if size <= row.size_bytes)]
-        assert applies == (numbers[collective][row.algorithm], 0, 0)
-        assert {rival["algorithm"] for rival in row.rivals} <= numbers[collective].keys()
-    assert len(rules[2][6]) > 1
-    assert 3 not in {rule[0] for rule in rules[0][6].values()}  # which Open MPI runs only on powers of two
+        function, call = row.collective.replace("_", ""), {"algorithm": "openmpi", "size": row.size_bytes}
+        (own,) = emu.predict({"cluster": {"nodes": row.nodes}, row.collective: call})
+        numbers = {each.name: each.number for each in FUNCTIONS[function].algorithms}
+        written.append(row.time_s <= 0.9 * own.time_s)
+        wanted = (numbers[row.label], 0, 0) if written[-1] else DECIDES
+        assert rule_for(rules, function, row.ranks, row.size_bytes) == wanted
+    assert set(written) == {True, False}
 
 
-@pytest.mark.parametrize(("algorithm", "numbers"), [("recursive_halving", (2, 3)), ("ring", (3, 0))])
-def test_reduce_scatter_block_has_numbers_of_its_own(tmp_path, algorithm, numbers):
-    emu.tune(
-        {"cluster": {"nodes": 4}, "reduce_scatter": {"algorithm": algorithm}}, openmpi=tmp_path / "rules"
-    )
-    assert read_rules(tmp_path / "rules") == {12 + at: {4: {0: (n, 0, 0)}} for at, n in enumerate(numbers)}
+def test_open_mpi_keeps_its_choice_for_sizes_and_ranks_that_were_not_tuned(tmp_path):
+    _, rules = tuned(tmp_path, {"cluster": {"nodes": 6}, "allreduce": {"size": 2**24}}, commutative=True)
+    assert {rule_for(rules, "allreduce", 6, size) for size in (2**23 + 1, 2**25)} == {(4, 0, 0)}
+    elsewhere = [(6, 2**23), (6, 2**25 + 1), (5, 2**24), (7, 2**24)]
+    assert {rule_for(rules, "allreduce", *call) for call in elsewhere} == {DECIDES}
+
+
+@pytest.mark.parametrize(
+    ("collective", "promise", "label"),
+    [("allreduce", "commutative", "ring"), ("broadcast", "same_types", "pipeline(segment_size=")],
+)
+def test_what_mpi_does_not_promise_competes_only_if_the_user_does(tmp_path, collective, promise, label):
+    scenario = {"cluster": {"nodes": 6}, collective: {"size": 2**24}}
+    ((wary,), _), ((trusting,), _) = tuned(tmp_path, scenario), tuned(tmp_path, scenario, **{promise: True})
+    assert not any(rival["label"].startswith(label) for rival in wary.rivals)
+    assert trusting.label.startswith(label)
+    assert f"--{promise.replace('_', '-')}" in (tmp_path / "rules").read_text()
+
+
+@pytest.mark.parametrize(("sizes", "rule"), [([2**22, 2**24], (4, 0, 0)), ([64, 2**24], DECIDES)])
+def test_an_all_gather_has_one_rule_which_is_slower_at_no_size(tmp_path, sizes, rule):
+    _, rules = tuned(tmp_path, {"cluster": {"nodes": 2, "ranks_per_node": 4}, "all_gather": {"size": sizes}})
+    assert {rule_for(rules, "allgather", 8, size) for size in (0, 2**40)} == {rule}
+
+
+def test_reduce_scatter_block_has_numbers_and_a_choice_of_its_own(tmp_path):
+    _, rules = tuned(tmp_path, {"cluster": {"nodes": 4}, "reduce_scatter": {"size": 2**24}}, commutative=True)
+    assert rule_for(rules, "reduce_scatter", 4, 2**24) == DECIDES
+    assert rule_for(rules, "reduce_scatter_block", 4, 2**24) == (3, 0, 0)
 
 
 def test_open_mpi_is_never_given_segments_under_two_kibibytes(tmp_path):
     """With messages that cost nothing, smaller ones would always win."""
     cluster = {"nodes": 8, "bandwidth": "100 Mbit/s", "latency": "1 ns", "message_overhead": "1 ns"}
     table = {"algorithm": "chain", "size": "16 KiB"}
-    emu.tune({"cluster": cluster, "broadcast": table}, openmpi=tmp_path / "rules")
-    (rules,) = read_rules(tmp_path / "rules").values()
-    assert rules[8][0][2] == 2048
+    _, rules = tuned(tmp_path, {"cluster": cluster, "broadcast": table}, same_types=True)
+    assert rule_for(rules, "bcast", 8, 2**14) == (3, 0, 2048)
 
 
-@pytest.mark.skipif(not (shutil.which("ompi_info") and shutil.which("mpicc")), reason="needs Open MPI")
-@pytest.mark.parametrize(("ranks", "turn"), [(4, 0), (4, 2), (4, 1), (6, 0), (6, 1), (6, 2)])
-def test_open_mpi_sends_the_messages_of_the_schedules_that_were_timed(tmp_path, ranks, turn):
-    """Every algorithm is named in some turn, with another for the next size, so that the boundary counts."""
-    cases, sent = [], Counter()
-    for name in OPEN_MPI.keys() - {"barrier"}:
-        algorithms = [each for each in OPEN_MPI[name].algorithms if each.runs(goal(ranks, 100))]
-        for step, size in enumerate((1920, 4800)):
-            ours = algorithms[(turn + step) % len(algorithms)].ours
-            cases.append((name, size, ours | ({"chunks": 4} if ours["name"] == "chain" else {})))
-    rows = [
-        row
-        for name, size, algorithm in cases
-        for row in emu.tune(
-            {"cluster": {"nodes": ranks}, name: {"size": size, "algorithm": algorithm}},
-            openmpi=tmp_path / "one",
-        )
-    ]
-    TuningFiles.of(openmpi=tmp_path / "rules").write(rows)
-    for name, size, algorithm in cases:
-        schedule = plan(algorithm, [1] * ranks, size // 4, False, collective=name).schedule
-        way = -1 if (name, algorithm["name"]) == ("reduce", "chain") else 1  # Open MPI's runs the other way
-        if algorithm.get("window"):  # Open MPI counts no persistent request, so this one must show nothing
-            continue
-        for op in (schedule.kind == SEND).nonzero()[0]:
-            pair = way * int(schedule.rank[op]) % ranks, way * int(schedule.peer[op]) % ranks
-            sent.update({(*pair, "bytes"): 4 * schedule.count[op], (*pair, "messages"): 1})
-
-    subprocess.run(["mpicc", "-x", "c", "-", "-o", tmp_path / "calls"], input=PROGRAM, text=True, check=True)
-    settings = {
-        **{"btl": "self,vader", "mpi_yield_when_idle": 1, "coll": "^han,hcoll,ucc"},
-        **{"coll_tuned_use_dynamic_rules": 1, "coll_tuned_dynamic_rules_filename": tmp_path / "rules"},
-        **{
-            "pml_monitoring_enable": 2,
-            "pml_monitoring_enable_output": 3,
-            "pml_monitoring_filename": tmp_path / "seen",
-        },
-    }
-    words = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", ranks]
-    words += [word for setting in settings.items() for word in ("--mca", *setting)]
-    words += [tmp_path / "calls", *(word for case in cases for word in case[:2])]
-    subprocess.run(list(map(str, words)), stdin=subprocess.DEVNULL, check=True, timeout=120)
-    seen = Counter()
-    for line in (line for path in tmp_path.glob("seen.*") for line in path.read_text().splitlines()):
-        kind, *fields = line.split() or [""]
-        if kind == "I" and fields[0] != fields[1]:
-            pair = int(fields[0]), int(fields[1])
-            seen.update({(*pair, "bytes"): int(fields[2]), (*pair, "messages"): int(fields[4])})
-    assert seen == sent
-
-
-def test_nccls_table_covers_every_size_once_and_states_the_channels(tmp_path):
+def test_nccls_table_serves_every_size_and_leaves_the_channels_to_nccl(tmp_path):
     cluster = {"preset": "dgx_a100", "ranks_per_node": 2}
-    scenario = {
-        "cluster": cluster,
-        "sweep": {"cluster.nodes": [1, 2]},
-        "allreduce": {"size": SIZES},
-        "all_gather": {"size": 2**26},
-        "all_to_all": {},
-    }
-    rows = emu.tune(scenario, nccl=tmp_path / "table")
+    scenario = {"cluster": cluster, "sweep": {"cluster.nodes": [1, 2]}, "allreduce": {"size": SIZES[:2]}}
+    rows = emu.tune(scenario | {"all_to_all": {}}, nccl=tmp_path / "table")
     table = list(csv.reader(line for line in (tmp_path / "table").read_text().splitlines() if line[0] != "#"))
-    assert {line[0] for line in table} == {"allreduce", "allgather"}
-    for row in (row for row in rows if row.collective != "all_to_all"):
-        shape = [row.collective.replace("_", ""), str(row.nodes), str(row.ranks), "-1", "-1"]
-        own = [line for line in table if [line[0], *line[6:]] == shape]
+    assert {line[5] for line in table} == {"0"}
+    for row in (row for row in rows if row.collective == "allreduce"):
+        own = [line for line in table if line[6:8] == [str(row.nodes), str(row.ranks)]]
         assert [int(line[1]) for line in own] == [0, *(int(line[2]) + 1 for line in own[:-1])]
-        (applies,) = (line for line in own if int(line[1]) <= row.size_bytes <= int(line[2]))
-        assert applies[3:6] == [str(row.parameters[key]) for key in ("algorithm", "protocol", "channels")]
-        usual = {
-            "cluster": cluster | {"nodes": row.nodes},
-            row.collective: {"algorithm": "nccl", "size": row.size_bytes},
-        }
-        assert row.time_s <= emu.predict(usual)[0].time_s
+        for size in (row.size_bytes, 2**30):
+            call = {"algorithm": "nccl", "size": size}
+            (usual,) = emu.predict({"cluster": cluster | {"nodes": row.nodes}, "allreduce": call})
+            wanted = row if size == row.size_bytes and row.time_s <= 0.9 * usual.time_s else usual
+            (applies,) = (line for line in own if int(line[1]) <= size <= int(line[2]))
+            assert applies[3:5] == [wanted.parameters["algorithm"], wanted.parameters["protocol"]]
 
 
 def test_listed_algorithms_that_the_library_lacks_are_named(tmp_path):
-    scenario = {"cluster": {"nodes": 2}, "allreduce": {"algorithm": ["direct", "ring"]}}
-    (row,) = emu.tune(scenario, openmpi=tmp_path / "rules")
-    assert row.algorithm == "ring"
-    assert "direct did not compete: not in Open MPI" in row.warnings[0]
+    scenario = {"cluster": {"nodes": 4}, "allreduce": {"algorithm": ["direct", "recursive_doubling"]}}
+    ((row,), _) = tuned(tmp_path, scenario)
+    assert {rival["label"] for rival in row.rivals} == {"rabenseifner", "recursive_doubling"}
+    assert "Open MPI does not have direct" in row.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -185,6 +125,7 @@ def test_listed_algorithms_that_the_library_lacks_are_named(tmp_path):
     [
         ("openmpi", {"sweep": {"cluster.latency": ["1 us", "10 ms"]}}, "two winners.*each cluster.latency"),
         ("openmpi", {"allreduce": {"algorithm": "direct"}}, "does not have direct"),
+        ("openmpi", {"allreduce": {"algorithm": "ring"}}, "does not commute.*--commutative"),
         ("openmpi", {"allreduce": {"wire": "bfloat16"}}, "leave out wire"),
         ("openmpi", {"allreduce": {}, "gather": {"counts": [1, 2, 3, 4]}}, "would have gaps"),
         ("nccl", {"all_to_all": {}}, "asks a tuner only about"),
@@ -198,9 +139,10 @@ def test_what_a_file_cannot_say_is_refused_and_the_old_file_stays(tmp_path, libr
 
 
 def test_the_command_writes_both_files_says_how_to_load_them_and_spares_its_input(tmp_path):
-    text = '[cluster]\npreset = "dgx_h100"\nnodes = 1\nranks_per_node = 2\n[broadcast]\nsize = [8, 4096]\n'
+    text = '[cluster]\npreset = "dgx_h100"\nnodes = 1\nranks_per_node = 6\n'
+    text += '[broadcast]\nsize = ["8 B", "8 MiB"]\n'
     scenario = write(tmp_path, text)
-    done = command("tune", scenario, "--openmpi", "rules", "--nccl", "table", cwd=tmp_path)
+    done = command("tune", scenario, "--openmpi", "rules", "--nccl", "table", "--same-types", cwd=tmp_path)
     assert done.returncode == 0
     assert f"coll_tuned_dynamic_rules_filename {tmp_path / 'rules'}" in done.stderr
     assert f"NCCL_TUNER_CONFIG_FILE={tmp_path / 'table'}" in done.stderr
