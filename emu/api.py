@@ -45,14 +45,17 @@ def tune(
     budget: int | None = None,
     openmpi: str | Path | None = None,
     nccl: str | Path | None = None,
+    commutative: bool = False,
+    same_types: bool = False,
     **options: Any,
 ) -> Results:
     """As `predict`, for the fastest algorithm and parameters at each point. Each row has its `rivals`.
 
     `budget` is how many operations the search may time at each point. With a file's name as `openmpi` or
-    `nccl`, only that library's algorithms compete, and its tuning file is written there.
+    `nccl`, only that library's algorithms compete, and its tuning file is written there. `commutative` and
+    `same_types` admit Open MPI's algorithms that are right only for such calls.
     """
-    files = TuningFiles.of(openmpi=openmpi, nccl=nccl)
+    files = TuningFiles.of(openmpi=openmpi, nccl=nccl, commutative=commutative, same_types=same_types)
     results = _sweep(
         Task("tune", budget=budget), scenario, overrides, files.contests, files.paths.values(), **options
     )

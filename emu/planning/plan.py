@@ -122,9 +122,8 @@ def context_for(spec: CallSpec, conditions: Conditions) -> Context:
     network = under(machine, spec.asks_for).network(
         np.maximum(conditions.upcoming(), machine.capacity * 1e-6)
     )
-    return Context(
-        layout, spec.goal, precision.item_bytes, wire_bytes, network, conditions.seed, time, effort
-    )
+    sizes, values = (precision.item_bytes, wire_bytes), (precision.dtype, precision.op)
+    return Context(layout, spec.goal, *sizes, network, conditions.seed, time, effort, *values)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ class Rivals(TypedDict):
     algorithm: list[Any]
     wire: list[Any]  # those that were listed. They compete only under a limit on the error
     library: NotRequired[str]  # if the contest is for its tuning file
+    assumed: NotRequired[tuple[str, ...]]  # what that file may take for granted of every call
 
 
 def merge_rivals(variants: list[Variant]) -> list[Variant]:

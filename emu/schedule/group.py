@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from math import isfinite
 from operator import index
 
@@ -212,11 +212,40 @@ class Group:
             if into.count:
                 add([kind, me, lane, left, number, into.count, into.buffer, into.start, *rest])
 
+    def chunks(self, view: View, count: int) -> Iterator[View]:
+        """As `view.chunks(count)`, for a loop that does the same with each chunk. It is recorded in bulk.
+
+        The loop runs for the first chunk, and for a shorter last one. For the others, what it recorded is
+        repeated, with every view in it moved on by a chunk.
+        """
+        if index(count) < 1:
+            raise ValueError(f"cannot cut a view into chunks of {count} elements")
+        recorder, (full, rest) = self._recorder, divmod(len(view), count)
+        if full:
+            first_row, first_lane = len(recorder.rows), recorder.lanes
+            yield view[:count]
+            recorder.repeat(self._me, first_row, first_lane, full - 1, count)
+        if rest:
+            yield view[full * count :]
+
     # Inside a node
 
-    def copy(self, into: View, source: View) -> None:
-        """Overwrite one view of this node with another."""
-        self._local(ops.COPY, into, source)
+    def copy(self, into: View | Blocks, source: View | Blocks) -> None:
+        """Overwrite one view of this node with another. Given blocks of two buffers, each with its like."""
+        if not (isinstance(into, Blocks) and isinstance(source, Blocks)):
+            self._local(ops.COPY, _view(into), _view(source))
+            return
+        if into.whole.buffer == source.whole.buffer or not np.array_equal(into.counts, source.counts):
+            raise ValueError("blocks are copied between two buffers, and into blocks of the same lengths")
+        recorder, used = self._open_recorder(), into.counts > 0
+        recorder.make_room(self._me, np.count_nonzero(used))
+        rows = np.empty((np.count_nonzero(used), WIDTH), np.int64)
+        views = (into.whole.buffer, into.whole.start, source.whole.buffer, source.whole.start)
+        rows[:] = (ops.COPY, self._me, self._lane, self._me, 0, 0, *views, recorder.site(), self._nic)
+        rows[:, 5] = into.counts[used]
+        rows[:, 7] += into.starts[used]
+        rows[:, 9] += source.starts[used]
+        recorder.rows.frombytes(rows.tobytes())
 
     def stage(self, into: View, source: View) -> None:
         """A copy that takes no time: it stands for a buffer that real libraries are given beside `data`."""

@@ -34,6 +34,7 @@ COLUMNS = {
     "nic": np.int16,
 }
 WIDTH = len(COLUMNS)
+_LANE, _BUFFERS, _STARTS = 2, slice(6, 9, 2), slice(7, 10, 2)  # where a row has them
 MAX_OPERATIONS_PER_RANK = 2_000_000
 _OFTEN_ALL_ALIKE = ("tag", "source", "source_start", "site", "nic", "moved")
 _BATCH = 4000 * WIDTH  # rows that still lie in the cache when they are turned into columns
@@ -128,6 +129,21 @@ class Recorder:
         """Refuse before the memory is taken, if that many more would be too many for this rank."""
         if (over := (len(self.rows) - self.full_at) // WIDTH + operations) > 0:
             raise RankTooLongError(rank, self._allowance + over)
+
+    def repeat(self, rank: int, first_row: int, first_lane: int, times: int, step: int) -> None:
+        """Record again what followed that row, each time with its views further on, and with new lanes."""
+        if not times or first_row == len(self.rows):
+            return
+        once = np.frombuffer(self.rows[first_row:], np.int64).reshape(-1, WIDTH)
+        self.make_room(rank, times * len(once))
+        change, lanes = np.zeros_like(once), self.lanes - first_lane
+        change[:, _STARTS] = step * (once[:, _BUFFERS] >= 0)
+        if lanes:
+            change[:, _LANE] = lanes * (once[:, _LANE] >= first_lane)
+            left = [lane for lane in self.open_lanes if lane >= first_lane]
+            self.open_lanes.update(lane + lanes * turn for lane in left for turn in range(1, times + 1))
+            self.lanes += lanes * times
+        self.rows.frombytes((once + change * np.arange(1, times + 1)[:, None, None]).tobytes())
 
     def buffer(self, owner: int, key: Hashable, node: int, name: str, count: int) -> int:
         """The buffer that a rank (or a node: -1 - node) keeps under `key`, at least `count` long."""

@@ -73,6 +73,8 @@ class Context:
     # Infinite if a lower bound shows that it cannot beat the seconds given. Call it through a `Search`.
     time: Callable[[Choice, int, float], float]
     effort: Effort
+    dtype: str = "float32"
+    op: str = "sum"
 
     @property
     def count(self) -> int:
@@ -90,3 +92,6 @@ class Choice:
     trusted: bool = True  # False if a user's code writes any of it: then even a prediction proves it first
     symmetry: Symmetry | None = None
     advice: Callable[[], str] | None = None  # a sentence on what would be faster; it may cost some timings
+    # A pipeline: the elements of one round of chunks, and the rounds after which each more adds equal time.
+    period: int = 0
+    settled: int = 0
