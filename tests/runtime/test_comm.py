@@ -202,7 +202,7 @@ def test_on_the_wall_clock():
         comm.compute("20 ms")
         return comm.allreduce(np.ones(25_000, np.float32))[0], comm.now()
 
-    with emu.Cluster(nodes=2, bandwidth="1 MB/s", compute="none") as cluster:
+    with emu.Cluster(nodes=2, bandwidth="1 MB/s", clock="wall", compute="none") as cluster:
         (total, now), _ = cluster.run(step)
         job = cluster.last_job
     assert total == 2 and job.predicted_s == pytest.approx(0.12, rel=0.01) and now > 0.119

@@ -10,6 +10,7 @@ import pytest
 
 import emu
 from emu.common import host
+from emu.runtime.parent import capacity
 from emu.runtime.parent.logs import Logs
 from tests.support import command, write
 
@@ -116,3 +117,27 @@ os._exit(0)
     assert done.returncode == 0 and "[rank 1] __main__ ['--json', '-m'] 19" in done.stdout
     missing = command("exec", "scenario.toml", "-m", "no_such_tool", cwd=tmp_path)
     assert missing.returncode == 3 and "No module named no_such_tool" in missing.stderr
+
+
+def test_a_program_whose_ranks_do_not_fit_is_refused(monkeypatch):
+    monkeypatch.setattr(capacity, "available_memory", lambda: 60 * MIB)
+    with pytest.raises(emu.CapacityError, match="60 MiB is available"), emu.Cluster(nodes=16) as cluster:
+        cluster.run(lambda comm: comm.rank)
+
+
+def test_connections_are_refused_before_any_rank_starts(monkeypatch):
+    monkeypatch.setattr(capacity, "available_memory", lambda: capacity.memory_of_ranks(130, 8000))
+    refusal = pytest.raises(emu.CapacityError, match="memory, with 16,770 more connections")
+    with refusal, emu.Cluster(nodes=130) as cluster:
+        cluster.all_to_all(count=130, algorithm="direct")
+
+
+@pytest.mark.parametrize(
+    ("run", "clock"),
+    [({}, "virtual"), ({"dilation": 2}, "wall"), ({"dilation": 2, "clock": "virtual"}, "virtual")],
+)
+def test_a_program_gets_the_wall_clock_only_if_it_asks(run, clock):
+    with emu.Cluster(nodes=1, **run) as cluster:
+        cluster.run(lambda comm: comm.barrier())
+        assert (cluster.last_job.clock, bool(cluster.last_job.dilation)) == (clock, clock == "wall")
+        assert cluster.barrier().clock == run.get("clock", "wall")

@@ -31,7 +31,7 @@ _SHORT_SLEEP = 0.5  # host seconds for which a rank's sleep may hold up the time
 def new_job(conditions: Conditions, run: RunSettings) -> Job:
     layout = conditions.machine.layout
     reports = [RankReport(rank, node) for rank, node in enumerate(layout.node_of.tolist())]
-    return Job(nodes=layout.nodes, seed=run.seed, clock=run.clock, ranks=reports)
+    return Job(nodes=layout.nodes, seed=run.seed, clock=run.program_clock, ranks=reports)
 
 
 def plain_order(processes: RankProcesses, conditions: Conditions, work: Work) -> JobOrder:

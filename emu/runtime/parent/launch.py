@@ -106,7 +106,7 @@ class Launch:
     def _attempt(self, processes: RankProcesses, job: Job, work: Script | bytes, echo: str | None) -> None:
         run, conditions = self.run, self.conditions
         processes.await_ready()
-        job.dilation = job.dilation or (self._dilation() if run.clock == "wall" else None)
+        job.dilation = job.dilation or (self._dilation() if job.clock == "wall" else None)
         logs = Logs(processes.folder, processes.layout.ranks, echo) if isinstance(work, Script) else None
         self.session.planner.reread_users_algorithms()
         calls = Calls(self.session.planner, self.tables, conditions, proved=True)

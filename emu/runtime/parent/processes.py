@@ -9,13 +9,14 @@ import signal
 import socket
 import time
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from itertools import count
 from typing import Any
 
 from emu.errors import CapacityError, EmuError, RankFailedError, RankTimeoutError
-from emu.runtime.parent.capacity import check_processes
+from emu.runtime.parent.capacity import Connections, check_ranks
 from emu.runtime.parent.spawn import Spawned
 from emu.runtime.protocol import (
     Attach,
@@ -52,6 +53,7 @@ class RankProcesses:
         self.arenas = [
             Arena(partial(self._create, n), partial(self._discard, n)) for n in range(layout.nodes)
         ]
+        self._connections = Connections(layout)
         self.numbers = count(1)  # of jobs, calls and programs
         self._launcher = Channel(spawned.socket)
         self._preload: Preload | None = None
@@ -65,7 +67,7 @@ class RankProcesses:
 
     def launch(self, preload: Preload) -> None:
         """Ask for the ranks. They start while the caller goes on; `await_ready` waits for them."""
-        check_processes(self.layout)
+        check_ranks(self.layout)
         self._listener.bind(f"{self.folder}/control")
         self._listener.listen(self.layout.ranks)
         self._selector.register(self._listener, selectors.EVENT_READ)
@@ -89,6 +91,10 @@ class RankProcesses:
                 if time.monotonic() > deadline:
                     missing = min({*range(self.layout.ranks), *self.hosts} - self._channels.keys())
                     raise RankTimeoutError(f"{self.name(missing)} did not start.", missing)
+
+    def connect(self, pairs: Iterable[tuple[int, int]]) -> None:
+        """These ranks are about to send to those. Refuse that if the host has no room for it."""
+        self._connections.add(pairs, unstarted=self.layout.ranks - len(self.pids))
 
     def switch(self, host: int, which: int) -> int:
         """The number of the process for a switch that this rank hosts. It starts when first asked for."""

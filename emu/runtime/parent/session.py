@@ -8,18 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 
-import numpy as np
-
 from emu.errors import CheckError, ScenarioError
 from emu.planning.plan import Plan
 from emu.planning.planner import Planner
-from emu.runtime.parent.capacity import check_descriptors
 from emu.runtime.parent.processes import RankProcesses
 from emu.runtime.parent.program import Program
 from emu.runtime.parent.spawn import spawn
 from emu.runtime.protocol import Load, Preload
 from emu.schedule.layout import Layout
-from emu.timing.costs import Costs
 
 if TYPE_CHECKING:
     from emu.numerics.replay import Residuals
@@ -47,7 +43,6 @@ class Session:
         self._processes: RankProcesses | None = None
         self._loaded: OrderedDict[Plan, LoadedProgram] = OrderedDict()
         self._operations = 0  # of the loaded programs
-        self._peers: set[tuple[int, int]] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -86,7 +81,7 @@ class Session:
             self._loaded.move_to_end(plan)
             return self._loaded[plan]
         loaded = LoadedProgram(Program(plan, processes.switch), next(processes.numbers))
-        self._check_sockets(plan.costs)
+        processes.connect(map(tuple, plan.costs.pairs.tolist()))
         processes.await_ready()
         self._evict(len(plan.schedule))
         for member, rank in enumerate(plan.spec.members):
@@ -97,17 +92,6 @@ class Session:
         self._loaded[plan] = loaded
         self._operations += len(plan.schedule)
         return loaded
-
-    def _check_sockets(self, costs: Costs) -> None:
-        assert self._processes
-        peers = self._peers | set(map(tuple, costs.pairs.tolist()))
-        if len(peers) > len(self._peers):
-            sources, targets = np.array(list(peers)).T
-            ranks = self._processes.layout.ranks
-            # A socket out takes two descriptors, and a connection in one.
-            sockets = 2 * np.bincount(sources, minlength=ranks) + np.bincount(targets, minlength=ranks)
-            check_descriptors(int(sockets.max()) + max(self._processes.layout.sizes) + 32)
-            self._peers = peers
 
     def _evict(self, incoming: int) -> None:
         excess, spare = self._operations + incoming - _CACHED_OPERATIONS, list[Plan]()
@@ -131,6 +115,5 @@ class Session:
         processes, self._processes = self._processes, None
         self._loaded.clear()
         self._operations = 0
-        self._peers.clear()
         if processes:
             processes.close()
