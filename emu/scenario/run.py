@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
 from math import isfinite
 from typing import Annotated, Any, Literal
@@ -28,7 +29,9 @@ class RunSettings(Section):
     """How to run and time it."""
 
     clock: Annotated[Literal["wall", "virtual"], Name] = Field(
-        "wall", description="`wall` paces the sockets and measures; `virtual` asks the timer."
+        "wall",
+        description="`wall` paces the sockets and measures; `virtual` asks the timer. "
+        "For a program the default is `virtual`, unless `dilation` is a number.",
     )
     dilation: Annotated[Literal["auto"] | float, reader(_dilation)] = Field(
         "auto", description="How many times slower than the cluster the wall clock runs. 1 is real time."
@@ -67,3 +70,13 @@ class RunSettings(Section):
         description="Messages that arrive within this time of each other may reach a receive from any "
         "source in either order. The seed decides.",
     )
+
+    @property
+    def program_clock(self) -> str:
+        """A host cannot keep pace with a program's small calls, so only who asks gets the wall clock."""
+        return self.clock if "clock" in self.model_fields_set or self.dilation != "auto" else "virtual"
+
+    @classmethod
+    def filled(cls, raw: Mapping[str, Any]) -> dict[str, Any]:
+        """The clock's default depends on what is run, so it is left unsaid."""
+        return {key: value for key, value in super().filled(raw).items() if key != "clock" or key in raw}

@@ -20,7 +20,7 @@ from emu.results import Record
 from emu.runtime.parent.spawn import python_calling
 from emu.scenario.model import Point
 from emu.scenario.sweep import Variant
-from emu.sweeps.points import Task, Worker
+from emu.sweeps.points import Task, Worker, is_measured
 
 
 def spread_out(
@@ -104,7 +104,7 @@ def _on_dask(task: Task, variants: dict[int, Variant], address: str) -> Iterator
         import distributed
     except ImportError:
         raise ScenarioError("--dask needs Dask: install smp-emu with its `dask` extra") from None
-    if task.command in ("run", "train") and any(Point.of(v).run.clock == "wall" for v in variants.values()):
+    if any(is_measured(task.command, Point.of(variant)) for variant in variants.values()):
         raise ScenarioError(
             "--dask runs points side by side, which spoils measured times: add --clock virtual"
         )

@@ -84,7 +84,7 @@ class Worker(ExitStack):
 
     def may_share_host(self, prepared: Prepared) -> bool:
         """Whether its figures would be the same beside other work."""
-        measured = self.command in ("run", "train") and prepared.point.run.clock == "wall"
+        measured = is_measured(self.command, prepared.point)
         return not (measured or self.command == "exec" or self.task.keep_timelines)
 
     def fit_side_by_side(self, points: Mapping[int, Prepared], workers: int) -> bool:
@@ -187,6 +187,11 @@ class Worker(ExitStack):
 
             mark(result, point, prepared.machine)
         return result
+
+
+def is_measured(command: str, point: Point) -> bool:
+    """Whether its time is read from the wall clock."""
+    return {"run": point.run.clock, "train": point.run.program_clock}.get(command) == "wall"
 
 
 def conclude(record: Record, point: Point, *, ran: bool) -> None:

@@ -72,7 +72,7 @@ def train(setup: Setup, session: Session, keep: bool) -> Training:
         workload.settings.parallelism == "sharded",
         checkpoints,
     )
-    job, row = _run(setup, session, instructions, keep), new_row(setup, setup.point.run.clock)
+    job, row = _run(setup, session, instructions, keep), new_row(setup, setup.point.run.program_clock)
     for name in ("error", "faults", "dilation", "host_bound", "host_s", "timelines", "spans"):
         setattr(row, name, getattr(job, name))
     row.warnings += job.warnings
@@ -110,7 +110,7 @@ def _run(setup: Setup, session: Session, instructions: rank.Instructions, keep: 
             rank.train, [instructions], [[rank.__name__, "preload", storage]]
         )
 
-    if point.run.clock == "virtual" or point.run.dilation != "auto":
+    if point.run.program_clock == "virtual" or point.run.dilation != "auto":
         return launch(instructions, True)
     # A few unpaced steps tell how much slower than the cluster this host is. The first also plan the calls.
     for steps in (1, _PROBE_STEPS):
