@@ -17,6 +17,7 @@ from emu.results.machine import (
     NetworkFacts,
     NicFacts,
     NodeKind,
+    SlotFacts,
     Tier,
 )
 
@@ -40,8 +41,18 @@ def describe(machine: Machine) -> MachineFacts:
             cache_bandwidth=level.cache_bandwidth,
             sync_overhead_s=level.sync_overhead,
             cores=level.cores,
+            wiring=level.wiring if isinstance(level.wiring, str) else list(map(list, level.wiring)),
+            one_link=machine.inside.links.wire_rates(at),
+            nodes_per_switch=level.nodes_per_switch or 1,
+            switch_reduces=level.switch_reduces,
+            crosses_cpu=machine.inside.links.crosses_cpu(at),
         )
-        for level in machine.inside.levels
+        for at, level in enumerate(machine.inside.levels)
+    ]
+    slots = [
+        SlotFacts(nics=slot.nics, link_bandwidth=slot.link_bandwidth, crosses_cpu=slot.crosses_cpu)
+        for slot in machine.settings.nic_slots or []
+        if slot.link_bandwidth
     ]
     return MachineFacts(
         heading=machine.heading(),
@@ -50,6 +61,7 @@ def describe(machine: Machine) -> MachineFacts:
         binding=layout.parts.binding,
         levels=levels,
         nics=[NicFacts(first_part=first, last_part=last) for first, last in zip(firsts, lasts, strict=True)],
+        nic_slots=slots,
         node_kinds=_node_kinds(machine),
         network=_network(machine.fabric),
         warnings=list(machine.warnings),

@@ -46,12 +46,13 @@ def fold(machine: Machine, symmetry: Symmetry, routes: Routes, nics: np.ndarray)
 
     The first of `routes` are messages, and `nics` has the source and the target NIC of each.
     """
-    stand_in, first = (
-        np.arange(len(machine.capacity)),
-        0 if machine.fabric.one_switch else machine.network_links,
+    # Behind one switch, all copies of a message take like links, unless only some stay in their domain.
+    by_node = (
+        machine.fabric.one_switch and not 1 < machine.layout.parts.nodes_per_switch < machine.layout.nodes
     )
+    stand_in, first = np.arange(len(machine.capacity)), 0 if by_node else machine.network_links
     owned, nodes = first, symmetry.stand_in(np.arange(machine.layout.nodes))
-    for kind in machine.fabric.resources * machine.fabric.one_switch + machine.inside.resources:
+    for kind in (machine.fabric.resources if by_node else []) + machine.inside.resources:
         of_kind = stand_in[owned : owned + len(kind.capacity)]
         of_kind[:] = of_kind.reshape(len(nodes), -1)[nodes].ravel()
         owned += len(of_kind)
@@ -74,7 +75,7 @@ def _fold_network(machine: Machine, symmetry: Symmetry, pairs: np.ndarray) -> Fo
         raise CapacityError(f"its messages take over {_MOST_ROUTES:,} different routes")
     (node, nic), columns = np.divmod(pairs.T[:, :, None], machine.fabric.nics), np.arange(symmetry.copies)
     source, target = (symmetry.moved(node, columns) * machine.fabric.nics + nic).reshape(2, -1)
-    routes, latency = machine.fabric.routes(source, target)
+    routes, latency = machine.between_nics(source, target)
     pair, links = routes.flow // symmetry.copies, machine.network_links
 
     # Sums of 64-bit hashes stand for multisets.

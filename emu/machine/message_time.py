@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from statistics import median_high, median_low
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,30 +10,37 @@ from emu.common.units import show_size, show_time
 from emu.scenario.cluster import ClusterSettings
 
 
-class MessageTime:
-    """The table was measured between two usual nodes. What their figures leave of it is spent in flight.
+class Filling(NamedTuple):
+    """How each of some messages comes to take the table's time."""
 
-    That remainder goes by the size alone, so no node has a longer flight than another. The table's time
-    includes the usual overhead, so no message sets out sooner than that.
-    A message holds the links for its own bytes only, and messages side by side share `bandwidth` as ever.
+    overhead: np.ndarray  # the least that its sender pays
+    flight: np.ndarray  # beside its route's latency
+
+
+class MessageTime:
+    """A message alone takes the table's time, or its own if that is longer.
+
+    Of what the route leaves, as much as the largest `message_overhead` passes before the message sets out,
+    and the rest in flight. So a node with less overhead has the same flight as the others. A message holds
+    the links for its own bytes only, and messages side by side share `bandwidth` as ever.
     """
 
     def __init__(self, settings: ClusterSettings) -> None:
         assert settings.message_time
+        self._settings, self._overhead = settings, max(settings.message_overhead)
         self._sizes, self._seconds = np.array(sorted(settings.message_time.items()), np.float64).T
-        self.overhead = median_high(settings.message_overhead)
-        self._fixed = self.overhead + median_high(settings.latency) + (settings.message_gap or 0.0)
-        self._rate = median_low(settings.bandwidth)
 
-    def added(self, payload: np.ndarray) -> np.ndarray:
-        """What the table adds to the flight of messages of these sizes."""
+    def filling(self, payload: np.ndarray, latency: np.ndarray, rate: np.ndarray) -> Filling:
+        """For messages of these sizes, whose own routes have these latencies and rates."""
         sizes, seconds = self._sizes, self._seconds
-        slope = max((seconds[-1] - seconds[-2]) / (sizes[-1] - sizes[-2]), 1 / self._rate)
+        slope = np.maximum((seconds[-1] - seconds[-2]) / (sizes[-1] - sizes[-2]), 1 / rate)
         alone = np.interp(payload, sizes, seconds) + np.maximum(payload - sizes[-1], 0) * slope
-        return np.maximum(alone - (self._fixed + payload / self._rate), 0.0)
+        left = alone - (latency + payload / rate + (self._settings.message_gap or 0.0))
+        return Filling(np.clip(left, 0.0, self._overhead), np.maximum(left - self._overhead, 0.0))
 
     def warnings(self) -> list[str]:
-        least = self._fixed + self._sizes / self._rate
+        settings = self._settings
+        least = min(settings.message_overhead) + min(settings.latency) + self._sizes / max(settings.bandwidth)
         worst = int(np.argmax(least / self._seconds))
         if least[worst] <= 1.02 * self._seconds[worst]:
             return []

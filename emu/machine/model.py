@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
 from emu.errors import CapacityError, ScenarioError
+from emu.machine.cuts_between_nodes import cuts_between_nodes
 from emu.machine.fabric import Cut, Fabric
 from emu.machine.inside import Access, Inside
 from emu.machine.message_time import MessageTime
-from emu.machine.routes import Routes
+from emu.machine.routes import Hop, Routes
 from emu.results.parts import LinkLoads
 from emu.scenario.cluster import MAX_RANKS, ClusterSettings
+from emu.scenario.levels import Level
 from emu.scenario.software import Software, usual_software
 from emu.schedule.collectives import Goal
 from emu.schedule.layout import Layout
@@ -43,13 +46,11 @@ class Machine:
         self.settings, self.fabric, self.software = settings, fabric, settings.installed.stack()
         self.under: dict[Installed, Machine] = {}  # itself, with the delays of other libraries
         self.node_names, self.per_node = fabric.node_names, fabric.per_node
-        self._message_time = MessageTime(settings) if settings.message_time else None
-        self.warnings = (self._message_time.warnings() if self._message_time else []) + fabric.warnings
+        self.message_time = MessageTime(settings) if settings.message_time else None
+        self.warnings = (self.message_time.warnings() if self.message_time else []) + fabric.warnings
         self.warnings += settings.warnings
         self.layout = _layout(settings, self.per_node("ranks_per_node"))
         self.message_overhead = self.per_node("message_overhead")
-        if self._message_time:
-            self.message_overhead = np.maximum(self.message_overhead, self._message_time.overhead)
         self.sync_overhead = self.per_node("sync_overhead")
         self.core_bandwidth = self.per_node("core_bandwidth")
         self.cpu_speed = self.per_node("cpu_speed")
@@ -79,12 +80,29 @@ class Machine:
         parts, here, there = self.layout.parts, *(self.layout.node_of[end.rank] for end in (source, target))
         if (plain := np.maximum(source.nic, target.nic) < parts.nics).sum() < len(plain):
             return self._route_some_to_switches(source, target, plain)
-        routes, latency = self.fabric.routes(here * parts.nics + source.nic, there * parts.nics + target.nic)
-        if self.links > self.network_links:
-            leaves, arrives = (np.clip(end.home, *parts.served_by(end.nic)) for end in (source, target))
-            hops = self.inside.hops(here, source.home, leaves) + self.inside.hops(there, arrives, target.home)
-            routes = routes.then(Routes.of(len(routes), hops))
-        return routes, latency
+        routes, latency = self.between_nics(here * parts.nics + source.nic, there * parts.nics + target.nic)
+        if self.links == self.network_links:
+            return routes, latency
+        by_nic, hops = self.by_nic(source, target), []
+        for node, end, inwards in ((here, source, False), (there, target, True)):
+            hops += _only(by_nic, self.inside.to_nic(node, end.home, end.nic, inwards))
+            if parts.nodes_per_switch > 1:
+                hops += _only(~by_nic, self.inside.links.to_switch(node, end.home, inwards))
+        return routes.then(Routes.of(len(routes), hops)), latency
+
+    def by_nic(self, source: Ends, target: Ends) -> np.ndarray:
+        """Which messages cross the network, and not just the switch between the parts of a domain."""
+        tier, domain_of = np.maximum(source.nic, target.nic) // self.fabric.nics, self.layout.domain_of
+        return (tier > 1) | ((tier == 0) & (domain_of[source.rank] != domain_of[target.rank]))
+
+    def between_nics(self, source: np.ndarray, target: np.ndarray) -> tuple[Routes, np.ndarray]:
+        """As the fabric's `routes`, but with no link and no latency between the nodes of one domain."""
+        if (nodes := self.layout.parts.nodes_per_switch) == 1:
+            return self.fabric.routes(source, target)
+        apart = np.flatnonzero(source // (nodes * self.fabric.nics) != target // (nodes * self.fabric.nics))
+        (routes, delay), latency = self.fabric.routes(source[apart], target[apart]), np.zeros(len(source))
+        latency[apart] = delay
+        return Routes.listed(len(source), apart[routes.flow], routes.resource, routes.weight), latency
 
     def _route_some_to_switches(
         self, source: Ends, target: Ends, plain: np.ndarray
@@ -94,10 +112,11 @@ class Machine:
         down = (source.nic > target.nic)[~plain]
         below = Ends(*np.where(down, ends[1][:, ~plain], ends[0][:, ~plain]))
         node, (step, nic) = self.layout.node_of[below.rank], np.divmod(below.nic, parts.nics)
-        inside = np.maximum(source.nic, target.nic)[~plain] < 2 * parts.nics
-        hops = [(link, inside) for link, _ in self.inside.to_switch(node, below.home, down)]
-        beside = np.where(inside | (step > 0), below.home, np.clip(below.home, *parts.served_by(nic)))
-        hops += self.inside.hops(node, np.where(down, beside, below.home), np.where(down, below.home, beside))
+        inside = ~self.by_nic(source, target)[~plain]
+        if inside.any():
+            self._check_inner_switch(source.rank[~plain][inside], target.rank[~plain][inside])
+        hops = _only(inside, self.inside.links.to_switch(node, below.home, down))
+        hops += _only(~inside & (step == 0), self.inside.to_nic(node, below.home, nic, down))
         latency = np.zeros(len(node))
         for number, uplinks in enumerate(self.fabric.uplinks(node * parts.nics + nic)):
             taken = ~inside & (np.maximum(step - 1, 0) == number)
@@ -105,13 +124,20 @@ class Machine:
             latency += taken * uplinks.latency
         usual, delay = self.route(*(Ends(*end[:, plain]) for end in ends))
         order = np.argsort(np.argsort(~plain, kind="stable"))
-        return Routes.stacked((usual, Routes.of(len(node), hops))).take(order), np.append(delay, latency)[
-            order
-        ]
+        routes = Routes.stacked((usual, Routes.of(len(node), hops)))
+        return routes.take(order), np.append(delay, latency)[order]
 
-    def in_flight(self, payload: np.ndarray, latency: np.ndarray) -> np.ndarray:
-        """From the last byte's leaving to its arrival, for messages whose routes have these latencies."""
-        return latency + self._message_time.added(payload) if self._message_time else latency
+    def _check_inner_switch(self, source: np.ndarray, target: np.ndarray) -> None:
+        parts, domain_of = self.layout.parts, self.layout.domain_of
+        if parts.links(0) is not None:
+            raise ScenarioError(
+                f"it uses the switch inside a node, but {parts.names[0]} is wired without one"
+            )
+        if len(apart := np.flatnonzero(domain_of[source] != domain_of[target])):
+            raise ScenarioError(
+                f"ranks {source[apart[0]]} and {target[apart[0]]} meet at the switch inside a node, "
+                "but that switch does not join their nodes"
+            )
 
     def message_alone(self, source: int, target: int, size: float) -> tuple[float, float]:
         """A message between two ranks, with nothing else under way: seconds on links, and seconds besides."""
@@ -121,10 +147,15 @@ class Machine:
             views = Access(parts[0], none, none), Access(parts[1], none, none)
             rate = self.inside.work(ranks[1], *views, none, none + 1).alone(self.capacity)
             return 0.0, float(self.inside.sync_overhead(*ranks)[0] + size / rate[0])
-        routes, latency = self.route(self.ends(ranks[0]), self.ends(ranks[1]))
-        flight = self.in_flight(np.array([size]), latency)
-        held = size / routes.alone(self.capacity)[0] + (self.settings.message_gap or 0)
-        return float(held), float(flight[0] + self.message_overhead[node_of[source]])
+        ends = self.ends(ranks[0]), self.ends(ranks[1])
+        routes, latency = self.route(*ends)
+        rate, overhead = routes.alone(self.capacity), self.message_overhead[node_of[source]]
+        if not self.by_nic(*ends)[0]:
+            return float(size / rate[0]), float(self.inside.sync_overhead(*ranks)[0])
+        if self.message_time:
+            filling = self.message_time.filling(np.array([size]), latency, rate)
+            overhead, latency = max(overhead, filling.overhead[0]), latency + filling.flight
+        return float(size / rate[0] + (self.settings.message_gap or 0)), float(latency[0] + overhead)
 
     def collective_software(self, goal: Goal) -> Software:
         """Where the library's code for this call differs from the rest."""
@@ -135,7 +166,6 @@ class Machine:
 
     def network(self, capacity: np.ndarray) -> Network:
         """The facts for tuners and planners, with resources at these rates."""
-        fields = set(LevelRates._fields)
         return Network(
             capacity[: self.network_links],
             self.fabric.between_nodes,
@@ -146,27 +176,27 @@ class Machine:
             self.core_bandwidth,
             self.memory_bandwidth,
             self.fabric.graph,
-            tuple(LevelRates(**level.model_dump(include=fields)) for level in self.inside.levels),
+            tuple(map(_level_rates, self.inside.levels)),
             self.fabric.torus,
             self.fabric.switches_above,
             self.settings.switches_reduce,
             rated={str(key): rate for key, rate in (self.settings.rated or {}).items()},
             library=self.software.library,
+            part_rates=self.inside.links.part_rates,
+            nic_rate_limit=float(self.inside.slots.together(np.array(inf))),
         )
 
     def cuts_between_nodes(self) -> list[Cut]:
         """The partitions of the ranks, into whole nodes, that may hold a collective back."""
-        return [cut._replace(part_of=cut.part_of[self.layout.node_of]) for cut in self.fabric.cuts()]
+        cuts = cuts_between_nodes(self.fabric, self.inside, self.layout.parts.nodes_per_switch)
+        return [cut._replace(part_of=cut.part_of[self.layout.node_of]) for cut in cuts]
 
     def link_name(self, link: int) -> str:
-        if link < self.network_links:
-            return self.fabric.link_name(link)
-        entering = (link - self.network_links) % 2
-        return f"{self.inside.link_ends(link)[entering]} {'in' if entering else 'out'}"
+        return (self.fabric if link < self.network_links else self.inside.owner(link)).link_name(link)
 
     def link_ends(self, link: int) -> tuple[str, str]:
         """The names of what the link leaves and what it enters."""
-        return (self.fabric if link < self.network_links else self.inside).link_ends(link)
+        return (self.fabric if link < self.network_links else self.inside.owner(link)).link_ends(link)
 
     def heading(self) -> str:
         sizes = self.layout.sizes
@@ -175,7 +205,7 @@ class Machine:
             listed = ", ".join(map(str, sizes[:8])) + ", ..." * (len(sizes) > 8)
             shape = f"{len(sizes)} nodes with [{listed}] ranks per node"
         if self.inside.levels:
-            shape += f" ({' × '.join(f'{level.count} {level.name}' for level in self.inside.levels)})"
+            shape += f" ({' × '.join(map(_in_words, self.inside.levels))})"
         listed_keys = [f"{key} per node" for key in _PER_NODE if len(self.settings.by_node(key)) > 1]
         return ", ".join([shape, self.fabric.describe(), *listed_keys, self.software.describe()])
 
@@ -193,15 +223,53 @@ class Machine:
         return self.warnings + self.fabric.cautions(sent, seconds)
 
 
+def _only(chosen: np.ndarray, hops: list[Hop]) -> list[Hop]:
+    return [(link, weight * chosen) for link, weight in hops]
+
+
+def _in_words(level: Level) -> str:
+    words = f"{level.count} {level.name}"
+    if level.wiring != "switch":
+        return f"{words} in a mesh" if level.wiring == "mesh" else f"{words} wired directly"
+    return f"{words} on a switch for {level.nodes_per_switch} nodes" if level.nodes_per_switch else words
+
+
+def _level_rates(level: Level) -> LevelRates:
+    return LevelRates(
+        name=level.name,
+        count=level.largest_count,
+        link_bandwidth=level.slowest("link_bandwidth"),
+        sync_overhead=level.sync_overhead,
+        memory_bandwidth=level.slowest("memory_bandwidth"),
+        cache_size=level.cache_size,
+        cache_bandwidth=level.slowest("cache_bandwidth"),
+        switch_reduces=level.switch_reduces,
+        wired=level.wiring != "switch",
+    )
+
+
 def _layout(settings: ClusterSettings, sizes: np.ndarray) -> Layout:
     if (ranks := sum(sizes.tolist())) > MAX_RANKS:
         raise CapacityError(f"cluster: {ranks:,} ranks are past the limit of {MAX_RANKS:,}")
     levels = settings.levels or []
-    names, counts = tuple(level.name for level in levels), tuple(level.count for level in levels)
-    parts = Parts(names, counts, settings.nics, settings.binding, levels[-1].cores if levels else None)
+    slots = [slot for slot in settings.nic_slots or [] if slot.beside]
+    parts = Parts(
+        names=tuple(level.name for level in levels),
+        counts=tuple(
+            tuple(level.count) if isinstance(level.count, list) else level.count for level in levels
+        ),
+        nics=settings.nics,
+        binding=settings.binding,
+        cores=levels[-1].cores if levels else None,
+        wirings=tuple(level.wiring for level in levels),
+        nodes_per_switch=(levels[0].nodes_per_switch or 1) if levels else 1,
+        placed_nics=tuple(
+            (nic, min(slot.beside or ()), max(slot.beside or ())) for slot in slots for nic in slot.nics
+        ),
+    )
     if parts.cores and sizes.max() > parts.cores * parts.innermost:
         raise ScenarioError(
             f"cluster.ranks_per_node: {sizes.max()} ranks do not fit a node that has room for "
-            f"{parts.cores * parts.innermost} ({parts.innermost} {names[-1]} × cores = {parts.cores})"
+            f"{parts.cores * parts.innermost} ({parts.innermost} {parts.names[-1]} × cores = {parts.cores})"
         )
     return Layout.of(sizes.tolist(), parts)

@@ -20,12 +20,14 @@ def lower_bound(spec: CallSpec, machine: Machine, uses_switches: bool = False) -
         wire = min(wire, precision.wire_item_bytes)  # blocks are cut otherwise than the whole
     # Where switches add and copy, a part need only send and receive its own share: it relays nothing.
     relays = not (uses_switches or machine.settings.switches_reduce)
-    seconds = [wire * _crossing(goal, cut, relays) for cut in machine.cuts_between_nodes()]
     relays_inside = relays and not any(level.switch_reduces for level in machine.inside.levels)
+    relays = relays_inside if machine.layout.parts.nodes_per_switch > 1 else relays
+    seconds = [wire * _crossing(goal, cut, relays) for cut in machine.cuts_between_nodes()]
     encoded = precision.wire_across != "node" or machine.layout.nodes > 1
+    uses_nics = machine.layout.nodes > (1 if uses_switches else machine.layout.parts.nodes_per_switch)
     inside = min(wire, precision.work_bytes) if encoded else precision.work_bytes
-    seconds += [inside * _crossing(goal, cut, relays_inside) for cut in machine.inside.cuts()]
-    if all_reduce and relays:
+    seconds += [inside * _crossing(goal, cut, relays_inside) for cut in machine.inside.links.cuts(uses_nics)]
+    if all_reduce and relays and machine.layout.parts.nodes_per_switch == 1:
         seconds.append(wire * goal.count / machine.fabric.best_rate())
     return max(seconds)
 

@@ -1,6 +1,6 @@
 """A machine as plain data, which `emu show --json` prints and reports draw. Rates are bytes a second."""
 
-from typing import Annotated
+from typing import Annotated, NotRequired
 
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -8,17 +8,32 @@ from typing_extensions import TypedDict
 from emu.results.parts import Amount, Range, Whole
 
 Positive = Annotated[int, Field(ge=1, le=2**40)]
+Rates = Amount | Annotated[list[Amount], Field(min_length=1)]  # of all parts of a level, or of each
 
 
 class LevelFacts(TypedDict):
     name: str
-    count: Positive  # in each part of the level above
-    link_bandwidth: Amount | None
-    memory_bandwidth: Amount | None
+    count: Positive | list[Positive]  # in every part of the level above, or in each
+    link_bandwidth: Rates | None
+    memory_bandwidth: Rates | None
     cache_size: Whole | None
-    cache_bandwidth: Amount | None
+    cache_bandwidth: Rates | None
     sync_overhead_s: Amount | None
     cores: Whole | None
+    # Earlier releases stored none of these.
+    wiring: NotRequired[str | list[list[Whole]]]
+    one_link: NotRequired[Range | None]  # without a switch: the least and the most between two joined parts
+    nodes_per_switch: NotRequired[Positive]
+    switch_reduces: NotRequired[bool]
+    crosses_cpu: NotRequired[bool]  # its links then carry three quarters of their rate
+
+
+class SlotFacts(TypedDict):
+    """A PCIe link that some NICs sit behind."""
+
+    nics: list[Whole]
+    link_bandwidth: Amount
+    crosses_cpu: bool
 
 
 class NicFacts(TypedDict):
@@ -82,6 +97,7 @@ class MachineFacts(TypedDict):
     binding: str
     levels: Annotated[list[LevelFacts], Field(max_length=16)]  # outermost first
     nics: Annotated[list[NicFacts], Field(max_length=10_000)]
+    nic_slots: NotRequired[list[SlotFacts]]
     node_kinds: Annotated[list[NodeKind], Field(max_length=100)]  # the commonest few
     network: NetworkFacts
     warnings: list[str]

@@ -70,13 +70,20 @@ class Layout:
             places[:, size_of == size] = np.tile(self.parts.places(size), nodes)
         return Places(*places)
 
+    @cached_property
+    def domain_of(self) -> np.ndarray:
+        """Each rank's domain: the nodes whose outermost parts share a switch, as in an NVLink rack."""
+        return (np.asarray(self.cluster_nodes) // self.parts.nodes_per_switch)[self.node_of]
+
     def part_of(self, level: str) -> np.ndarray:
-        """Each rank's part of that level, or its "nic" or its "node", numbered through all nodes."""
+        """Each rank's part of that level, or its "nic", "node" or "domain", numbered through all nodes."""
         parts = self.parts
         if level == "node":
             return self.node_of
         if level == "nic":
             return self.node_of * parts.nics + self.places.nic
+        if level == "domain" and level not in parts.names:
+            return self.domain_of
         if level not in parts.names:
             known = ", ".join(f'"{name}"' for name in ("node", *parts.names, "nic"))
             raise ValueError(f'this cluster has no level "{level}". It has {known}')

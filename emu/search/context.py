@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,10 @@ from emu.search.sites import SiteGraph
 
 
 class LevelRates(NamedTuple):
-    """One of the scenario's `levels`. None stands for a figure that it does not state."""
+    """One of the scenario's `levels`. None stands for a figure that it does not state.
+
+    Where its parts differ, these are the largest count and the lowest rates.
+    """
 
     name: str
     count: int  # type: ignore[assignment]
@@ -26,6 +30,7 @@ class LevelRates(NamedTuple):
     cache_size: int | None
     cache_bandwidth: float | None
     switch_reduces: bool
+    wired: bool = False  # as a mesh or a matrix, which `layout.parts.links` gives
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,9 @@ class Network:
     switches_reduce: bool = False
     rated: dict[str, float] = field(default_factory=dict)  # the scenario's table of that name
     library: str = "none"  # whose costs the call pays
+    # Between each two innermost parts of a node: the rate of a transfer that has the links to itself.
+    part_rates: Callable[[], np.ndarray] = lambda: np.full((1, 1), inf)
+    nic_rate_limit: float = inf  # what the PCIe slots of all of a node's NICs carry together
 
 
 @dataclass

@@ -50,7 +50,7 @@ def test_gpus_share_their_pcie_switch():
         4, {"count": 2, "link_bandwidth": "1 GB/s"}, {"name": "gpu", "count": 2, "link_bandwidth": "1 GB/s"}
     )
     assert ms(messages((0, 1), (2, 3)), MB, cluster) == 1
-    assert ms(messages((0, 2), (1, 3)), MB, cluster) == 2
+    assert ms(messages((0, 2), (1, 3)), MB, cluster) == 2 / 0.75  # through the CPU
 
 
 def test_a_full_numa_memory():

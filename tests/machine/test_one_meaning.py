@@ -5,7 +5,7 @@ import json
 import pytest
 
 import emu
-from tests.machine.timed import messages, seconds
+from tests.machine.timed import messages, seconds, timeline
 
 RING = {"size": "64 MiB", "algorithm": "ring"}
 TABLE = {"nodes": 6, "bandwidth": "1 GB/s", "latency": "20 us", "message_overhead": "10 us"}
@@ -56,19 +56,12 @@ def test_an_earlier_calibration_is_migrated_once_and_a_setting_never(tmp_path):
     assert emu.predict(scenario, {"memory_bandwidth": "50 GB/s"})[0].time_s == runs[0].time_s
 
 
-@pytest.mark.parametrize(
-    ("key", "value", "gain"),
-    [
-        ("message_overhead", "1 us", 0),
-        ("message_overhead", "25 us", -15e-6),
-        ("latency", "10 us", 5e-6),
-        ("bandwidth", "500 MB/s", -100e-6),
-    ],
-)
-def test_under_a_table_all_nodes_have_one_flight(key, value, gain):
-    changed = TABLE | {key: [value] + [TABLE[key]] * 5}
-    assert seconds(messages((0, 1)), 10**5, changed) == pytest.approx(200e-6 - gain)
-    assert seconds(messages((2, 3)), 10**5, changed) == pytest.approx(200e-6)
+@pytest.mark.parametrize(("overhead", "alone"), [("1 us", 200e-6), ("25 us", 200e-6), ("90 us", 210e-6)])
+def test_under_a_table_all_nodes_have_one_flight(overhead, alone):
+    changed = TABLE | {"message_overhead": [overhead] + ["10 us"] * 5}
+    odd, usual = (timeline(messages(pair), 10**5, changed) for pair in ((0, 1), (2, 3)))
+    assert (odd.seconds, usual.seconds) == pytest.approx((alone, 200e-6))
+    assert odd.costs.latency == pytest.approx(usual.costs.latency)
 
 
 @pytest.mark.parametrize("node", range(6))

@@ -13,7 +13,8 @@ from emu.machine.model import Machine
 from emu.machine.switched import Switched
 from emu.reports.html.machine_drawing import machine_as_html
 from emu.reports.stored import read
-from emu.reports.text.machine_text import machine_as_text, ranks_in_words
+from emu.reports.text.machine_parts import ranks_in_words
+from emu.reports.text.machine_text import machine_as_text
 from emu.scenario.model import Scenario
 from tests.reports.test_stored import places
 

@@ -7,8 +7,8 @@ from statistics import fmean
 
 from emu.common.units import show_rate
 from emu.reports.html.markup import figure, html_table, text
-from emu.reports.text import machine_text
-from emu.reports.text.machine_text import Box
+from emu.reports.text import machine_parts, machine_text
+from emu.reports.text.machine_parts import Box
 from emu.results.machine import LinkFacts, MachineFacts, NetworkFacts
 
 MAX_BOXES, MAX_VERTICES, MAX_LINKS = 100, 300, 500
@@ -23,7 +23,8 @@ def machine_as_html(machine: MachineFacts) -> str:
     figures = [_picture(network), figure("Switches and links", "", f"<pre>{tiers}</pre>") * bool(tiers)]
     for title, table in (
         ("Links between sites", machine_text.link_table(network, MAX_LINKS)),
-        ("Parts of a node", machine_text.level_table(machine)),
+        ("Parts of a node", machine_parts.level_table(machine)),
+        *(("Links between parts", table) for table in machine_parts.wiring_tables(machine)),
     ):
         figures.append(figure(title, "", html_table(table, MAX_LINKS + 1), wide=len(table) > 3) * bool(table))
     for kind in machine["node_kinds"]:
@@ -31,17 +32,17 @@ def machine_as_html(machine: MachineFacts) -> str:
             f"<dt>{meaning}</dt><dd>{text(value)} <small>({key})</small></dd>"
             for meaning, value, key in machine_text.node_facts(machine, kind)
         )
-        body = f"{_boxes(machine_text.node_box(machine, kind, MAX_BOXES))}<dl>{facts}</dl>"
+        body = f"{_boxes(machine_parts.node_box(machine, kind, MAX_BOXES))}<dl>{facts}</dl>"
         figures.append(figure(machine_text.node_title(machine, kind), "", body, wide=bool(machine["levels"])))
     notes = "".join(f'<p class="note">{text(note)}</p>' for note in machine_text.unlisted(machine))
     return f'<div class="figures">{"".join(figures)}</div>{notes}'
 
 
 def _boxes(box: Box) -> str:
-    nics = "".join(f" <mark>{text(nic)}</mark>" for nic in box.nics)
+    notes = "".join(f" <mark>{text(note)}</mark>" for note in box.notes)
     inside = f"<div>{''.join(map(_boxes, box.inside))}</div>" * bool(box.inside)
     title = f"<b>{text(box.title)}</b> <small>{text(box.ranks)}</small>"
-    return f'<div class="part">{title}{nics}{inside}</div>'
+    return f'<div class="part">{title}{notes}{inside}</div>'
 
 
 def _picture(network: NetworkFacts) -> str:

@@ -2,79 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby, pairwise
-from math import prod
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
 
-from emu.common.units import show_rate, show_size, show_speed, show_time
-from emu.reports.cells import ABSENT, Column, aligned, counted, printable, span
+from emu.common.units import show_rate, show_speed, show_time
+from emu.reports.cells import Column, aligned, counted, printable, span
+from emu.reports.text.machine_parts import (
+    Box,
+    bytes_a_second,
+    level_table,
+    node_box,
+    slot_facts,
+    wiring_tables,
+)
 from emu.results.machine import LinkKind, MachineFacts, NetworkFacts, NodeKind
 
 MAX_LINES, MAX_LINKS = 24, 40  # of a node's tree of parts; of the list of a graph's links
-
-
-class Box(NamedTuple):
-    """A node or one of its parts."""
-
-    title: str
-    ranks: str
-    nics: list[str]  # those that sit beside this part, and beside no smaller one alone
-    inside: list[Box]
-
-
-def bytes_a_second(rate: float) -> str:
-    return f"{rate / 1e12:.4g} TB/s" if rate >= 1e12 else f"{rate / 1e9:.4g} GB/s"
-
-
-def ranks_in_words(ranks: list[int]) -> str:
-    if len(ranks) < 2:
-        return f"rank {ranks[0]}" if ranks else "no rank"
-    if len(ranks) > 4 and len(steps := {b - a for a, b in pairwise(ranks)}) == 1 and steps != {1}:
-        return f"ranks {ranks[0]}, {ranks[1]}, ..., {ranks[-1]}"
-    stretches = [
-        [rank for _, rank in each] for _, each in groupby(enumerate(ranks), lambda at: at[1] - at[0])
-    ]
-    texts = ["-".join(map(str, dict.fromkeys((each[0], each[-1])))) for each in stretches]
-    return f"ranks {', '.join(texts if len(texts) <= 5 else [*texts[:3], '...', texts[-1]])}"
-
-
-def node_box(machine: MachineFacts, kind: NodeKind, most: int) -> Box:
-    """A node's tree of parts. If it has more than `most`, only the first of its siblings is opened."""
-    levels, counts = machine["levels"], [level["count"] for level in machine["levels"]]
-    brief = sum(prod(counts[: depth + 1]) for depth in range(len(counts))) > most
-
-    def ranks(of_rank: list[int], wanted: range) -> str:
-        return ranks_in_words([kind["first_rank"] + at for at, own in enumerate(of_rank) if own in wanted])
-
-    def box(title: str, depth: int, number: int, opened: bool) -> Box:
-        width, inside = prod(counts[depth:]), []
-        parts = range(number * width, (number + 1) * width)
-        nics = {
-            at: nic
-            for at, nic in enumerate(machine["nics"])
-            if nic["first_part"] in parts and nic["last_part"] in parts
-        }
-        if opened and depth < len(levels):
-            count, each = counts[depth], width // counts[depth]
-            shown = range(count) if count <= 16 or not brief else [0, 1, count - 1]
-            name = printable(levels[depth]["name"])
-            for at in shown:
-                inside.append(
-                    box(f"{name} {number * count + at}", depth + 1, number * count + at, not (brief and at))
-                )
-            if len(shown) < count:
-                inside.insert(2, Box("...", "", [], []))
-            nics = {
-                at: nic for at, nic in nics.items() if nic["first_part"] // each != nic["last_part"] // each
-            }
-        title += " ..." * (not opened and depth < len(levels))
-        names = [f"NIC {at}" for at in nics] if len(nics) <= 8 else [counted(len(nics), "NIC")]
-        if len(machine["nics"]) > 1 and 0 < len(nics) <= 8 and (len(nics) > 1 or not depth):
-            names = [f"NIC {at} for {ranks(kind['nic_of_rank'], range(at, at + 1))}" for at in nics]
-        return Box(title, ranks(kind["part_of_rank"], parts), names, inside)
-
-    return box(printable(kind["first"]), 0, 0, True)
 
 
 def node_title(machine: MachineFacts, kind: NodeKind) -> str:
@@ -100,8 +42,9 @@ def _facts(machine: MachineFacts, kind: NodeKind) -> list[tuple[str, str, str]]:
             "no limit" if nic is None else f"{nics}{show_rate(nic)} each way",
             "bandwidth",
         ),
+        *slot_facts(machine),
         ("a rank copies or reduces", bytes_a_second(kind["core_bandwidth"]), "core_bandwidth"),
-        ("all its ranks together", bytes_a_second(memory) if memory else "", "memory_bandwidth"),
+        ("its memory reads and writes", bytes_a_second(memory) if memory else "", "memory_bandwidth"),
         ("sending to another node costs", show_time(kind["message_overhead_s"]), "message_overhead"),
         ("signalling in the node costs", show_time(kind["sync_overhead_s"]), "sync_overhead"),
         ("a rank computes", show_speed(kind["flops"]), "flops"),
@@ -109,32 +52,6 @@ def _facts(machine: MachineFacts, kind: NodeKind) -> list[tuple[str, str, str]]:
         ("ranks are placed", printable(machine["binding"]) * bool(machine["levels"]), "binding"),
     ]
     return [fact for fact in facts if fact[1]]
-
-
-def _filled(
-    title: str, values: Iterable[Any], shown: Callable[[Any], str], numeric: bool = True
-) -> list[Column]:
-    cells = [ABSENT if value is None else shown(value) for value in values]
-    return [Column(title, cells, numeric)] * (set(cells) != {ABSENT})
-
-
-def level_table(machine: MachineFacts) -> list[Column]:
-    levels: list[Any] = machine["levels"]
-    totals = (prod(level["count"] for level in levels[: at + 1]) for at in range(len(levels)))
-    table = [
-        *_filled("part", (level["name"] for level in levels), printable, False),
-        *_filled("per node", totals, str),
-    ]
-    for title, key, shown in (
-        ("link each way", "link_bandwidth", bytes_a_second),
-        ("memory", "memory_bandwidth", bytes_a_second),
-        ("cache", "cache_size", show_size),
-        ("rate in cache", "cache_bandwidth", bytes_a_second),
-        ("signalling across costs", "sync_overhead_s", show_time),
-        ("cores", "cores", str),
-    ):
-        table += _filled(title, (level[key] for level in levels), shown)
-    return table if levels else []
 
 
 def link_table(network: NetworkFacts, most: int) -> list[Column]:
@@ -188,7 +105,7 @@ def unlisted(machine: MachineFacts) -> list[str]:
 
 
 def _tree(box: Box, lead: str = "", below: str = "") -> Iterator[tuple[str, str, str]]:
-    yield lead + box.title, box.ranks, "; ".join(box.nics)
+    yield lead + box.title, box.ranks, "; ".join(box.notes)
     for at, part in enumerate(box.inside, 1):
         last = at == len(box.inside)
         yield from _tree(part, below + ("└─ " if last else "├─ "), below + ("   " if last else "│  "))
@@ -201,7 +118,7 @@ def _untitled(rows: Iterable[tuple[str, ...]]) -> str:
 def machine_as_text(machine: MachineFacts) -> str:
     network = machine["network"]
     sections = [("Network", ["\n".join(tier_lines(network)), aligned(link_table(network, MAX_LINKS))])]
-    sections.append(("Parts of a node", [aligned(level_table(machine))]))
+    sections.append(("Parts of a node", list(map(aligned, [level_table(machine), *wiring_tables(machine)]))))
     for kind in machine["node_kinds"]:
         facts = ((meaning, value, f"({key})") for meaning, value, key in node_facts(machine, kind))
         tree = _tree(node_box(machine, kind, MAX_LINES))
