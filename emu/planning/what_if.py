@@ -64,6 +64,11 @@ def twice_as_good(machine: Machine, key: str) -> Any:
     """The key's better value, as a scenario would state it."""
     owner, _, field = key.rpartition(".")
     settings = machine.settings
+    if key == "nic_slots":
+        return [
+            slot.model_dump() | {"link_bandwidth": slot.link_bandwidth and f"{2 * slot.link_bandwidth!r} B/s"}
+            for slot in settings.nic_slots or ()
+        ]
     tables = {"": settings, "fabric": settings.fabric} | {
         level.name: level for level in settings.levels or ()
     }
@@ -88,6 +93,8 @@ def in_words(times: dict[str, float], machine: Machine) -> str:
 def _change(key: str, machine: Machine) -> str:
     if key == "links":
         return "twice the links' rates"
+    if key == "nic_slots":
+        return "twice the rates of the nic_slots"
     if not _is_delay(key):
         return f"{'half' if key.endswith('oversubscription') else 'twice'} the {key}"
     if "." in key or key in machine.settings.model_fields_set or machine.software.library == "none":

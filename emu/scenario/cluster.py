@@ -28,10 +28,11 @@ from emu.scenario.fields import (
     reader,
 )
 from emu.scenario.flops import rate, read_flops
-from emu.scenario.levels import Level, read_levels, with_gpu_defaults
+from emu.scenario.levels import Level, read_levels, totals, with_gpu_defaults
 from emu.scenario.node_files import with_node_file
 from emu.scenario.presets import PRESETS, preset_name
 from emu.scenario.software import LibraryName, Software, TransportName, installed, read_software
+from emu.scenario.wiring import NicSlot, check_nic_slots, read_nic_slots
 from emu.software.stack import FIGURES, Installed
 
 MAX_RANKS = 2**21
@@ -129,6 +130,11 @@ class ClusterSettings(Section):
         "Default: the preset's, or `infiniband` from 40 Gbit/s up, and else `tcp`.",
     )
     nics: Count = Field(1, le=64, description="NICs in a node. A rank uses the nearest.")
+    nic_slots: Annotated[list[NicSlot], reader(read_nic_slots)] | None = Field(
+        None,
+        description="Where NICs hang, and the PCIe links that they share. "
+        'Each is a table such as { nics = [0, 1], beside = [0], link_bandwidth = "31.5 GB/s" }.',
+    )
     bandwidth: PerNode[Rate] = Field("10 Gbit/s", description="One NIC, in each direction.")
     latency: PerNode[Time] = Field(
         "10 us", description="One way, node to node. Two nodes with different values see their mean."
@@ -280,6 +286,8 @@ class ClusterSettings(Section):
 
     @model_validator(mode="after")
     def _nodes(self) -> Self:
+        if self.nic_slots:
+            check_nic_slots(self.nic_slots, self.nics, max(totals(self.levels or []), default=1))
         if self.binding == "packed" and not (self.levels and self.levels[-1].cores):
             raise ValueError('binding = "packed" needs `cores` on the innermost of the levels')
         if self.nics > 1 and self.links is not None and "bandwidth" not in self.model_fields_set:

@@ -62,6 +62,22 @@ class Group:
         return self._part(("across", local), lambda: members.at(members.across_nodes(local)))
 
     @property
+    def domain(self) -> Group:
+        """The group's ranks on the nodes that share this one's inner switch, as in an NVLink rack."""
+        members, domain_of = self._members, self._recorder.layout.domain_of
+        domain = domain_of.item(self._me)
+        return self._part(
+            ("domain", domain), lambda: members.at(np.flatnonzero(domain_of[members.array] == domain))
+        )
+
+    def links_to(self, rank: int) -> int:
+        """How many links of a mesh or a matrix join this rank's part directly to that rank's."""
+        layout, peer = self._recorder.layout, self._peer(rank)
+        if layout.node_of[peer] != layout.node_of[self._me]:
+            return 0
+        return layout.parts.links_between(layout.places.part[self._me], layout.places.part[peer])
+
+    @property
     def levels(self) -> tuple[str, ...]:
         """The names of a node's levels, outermost first."""
         return self._recorder.layout.parts.names

@@ -49,8 +49,11 @@ def narrowed(schedule: Schedule, across: str) -> Narrowed:
 
 
 def _beyond_node(schedule: Schedule) -> np.ndarray:
-    """Messages to and from any switch but the one inside a node."""
-    outside = schedule.lane_nic >= 2 * schedule.layout.parts.nics
+    """Messages to and from any switch but the one inside a node, unless that joins the nodes of a domain."""
+    node_of, outside = schedule.layout.node_of, schedule.lane_nic >= 2 * schedule.layout.parts.nics
+    inner = schedule.at_switch & schedule.crosses & ~outside
+    if np.any(node_of[schedule.rank[inner]] != node_of[schedule.peer[inner]]):
+        return schedule.crosses
     return outside | (outside[schedule.match] & (schedule.match >= 0))
 
 

@@ -77,7 +77,7 @@ class Conditions:
         ranks = layout.ranks_of(node) if fault.rank is None else range(fault.rank, fault.rank + 1)
         links: list[int] = []
         if fault.level is not None:
-            if not (links := self.machine.inside.links_of(fault.level, ranks)):
+            if not (links := self.machine.inside.links.links_of(fault.level, ranks)):
                 raise ScenarioError(
                     f'faults[{number}].level: there is no level "{fault.level}" with a link_bandwidth'
                 )
@@ -213,7 +213,7 @@ class Conditions:
         if not (most := self.machine.settings.jitter):
             return None
         shares = np.random.default_rng([self.seed, 2, call]).random(len(costs.payload))
-        return most * shares * costs.leaves_node
+        return most * shares * costs.delays.by_nic
 
     def apply(self, timer: Timer) -> None:
         """Bring a timer's links and cores to their state at its present time."""

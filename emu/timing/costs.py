@@ -150,19 +150,17 @@ def price(schedule: Schedule, machine: Machine, precision: Precision, payload: n
     seconds[computes] = schedule.count[computes] / ops.PICOSECONDS
 
     message_keys, pair = _message_flows(schedule, machine, cluster_ranks, where)
-    routes, latency = machine.route(Ends(*message_keys.T[::2]), Ends(*message_keys.T[1::2]))
+    ends = Ends(*message_keys.T[::2]), Ends(*message_keys.T[1::2])
+    routes, latency = machine.route(*ends)
     works = np.flatnonzero(memory)
     work_keys, flow, work_routes = _work_flows(schedule, machine, precision, works, rank[works], where)
     work_flow = np.zeros(len(kind), np.int32)
     work_flow[works] = len(routes) + flow
-    tiers = np.sort(message_keys[:, 2:4] // machine.fabric.nics, axis=1)  # 1 is the switch inside a node
-    by_nic = (tiers[:, 1] != 1)[pair]
-    latency = _flights(
-        machine, tariff, payload, latency[pair], tiers[pair] if schedule.uses_switches else None
-    )
+    by_nic = machine.by_nic(*ends)[pair]
+    latency, least_overhead = _flights(machine, tariff, payload, ends, pair, routes, latency)
     link_bytes = payload / np.where(by_nic, tariff.network_share, tariff.link_share)
     local_latency = np.zeros(len(kind)) if tariff.protocol else None
-    delays = Delays(schedule, machine, tariff, payload, by_nic)
+    delays = Delays(schedule, machine, tariff, payload, by_nic, least_overhead)
     for _, place, paying, each in delays.terms():
         if place == "core":
             seconds[paying] += each
@@ -179,16 +177,25 @@ def price(schedule: Schedule, machine: Machine, precision: Precision, payload: n
 
 
 def _flights(
-    machine: Machine, tariff: Tariff, payload: np.ndarray, latency: np.ndarray, tiers: np.ndarray | None
-) -> np.ndarray:
-    """Of messages whose routes have these latencies, and whose ends are at these tiers of switches."""
-    flights = machine.in_flight(payload, latency) * tariff.latency_factor
-    if tiers is None:
-        return flights
-    # A table of message times is for the way from NIC to NIC: up, and down again.
-    lower, upper = tiers.T
-    half_way = machine.in_flight(payload, 2 * latency) / 2
-    return np.select([upper == 0, (lower == 0) & (upper > 1)], [flights, half_way], latency)
+    machine: Machine,
+    tariff: Tariff,
+    payload: np.ndarray,
+    ends: tuple[Ends, Ends],
+    pair: np.ndarray,
+    routes: Routes,
+    latency: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each message's flight, and the least overhead that a table of message times has its sender pay."""
+    lower, upper = np.sort([end.nic // machine.fabric.nics for end in ends], axis=0)
+    factor = np.where(upper == 0, tariff.latency_factor, 1.0)
+    if not machine.message_time:
+        return (latency * factor)[pair], None
+    ways = np.where(upper == 0, 1, 2)  # the table is for the way from NIC to NIC: up to a switch, and down
+    filling = machine.message_time.filling(
+        payload, (ways * latency)[pair], routes.alone(machine.capacity)[pair]
+    )
+    share = (machine.by_nic(*ends) & (lower == 0)) / ways
+    return (latency[pair] + share[pair] * filling.flight) * factor[pair], filling.overhead
 
 
 def _leaves_part(schedule: Schedule, where: Locality | None) -> np.ndarray:
@@ -237,9 +244,7 @@ def _work_flows(
     keys, flow = _distinct([rank, reduces, narrow, *columns])
     rank, reduces, shares = keys[:, 0], keys[:, 1], keys.T[5:] / EIGHTHS
     source, target = (Access(keys[:, 3 + side], shares[side], shares[2 + side]) for side in (0, 1))
-    core, effort = machine.capacity[machine.first_core + rank], np.ones(len(keys))
-    for level, served in zip(machine.inside.caches, shares[4:] / 2, strict=True):
-        effort += served * (core / (machine.inside.levels[level].cache_bandwidth or core) - 1)
+    effort = machine.inside.effort(rank, shares[4:] / 2)
     routes = machine.inside.work(rank, source, target, reduces, effort)
     # Narrowed data loads the links less. Cores and memories still pass over the working values.
     lighter = np.repeat(keys[:, 2] == 1, np.diff(routes.first)) & (routes.resource < machine.links)

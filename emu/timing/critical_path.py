@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emu.machine.model import Ends
 from emu.machine.routes import Routes
 from emu.schedule.schedule import COMPUTE
 from emu.timing.conditions import Conditions
@@ -90,11 +91,16 @@ def split(timeline: Timeline) -> dict[Cause, float]:
 def _size_dependent_flight(costs: Costs, sends: np.ndarray) -> float:
     """What a table of message times adds for their size is time on the link, though it holds none."""
     machine = costs.machine
-    if not machine.settings.message_time:
+    if not machine.message_time:
         return 0.0
-    messages = np.flatnonzero(np.isin(costs.schedule.network_sends, sends) & costs.leaves_node)
-    none = np.zeros(len(messages))
-    added = machine.in_flight(costs.payload[messages], none) - machine.in_flight(none + 1, none)
+    messages = np.flatnonzero(np.isin(costs.schedule.network_sends, sends) & costs.delays.by_nic)
+    ends = costs.message_keys[costs.pair[messages]].T
+    routes, latency = machine.route(Ends(*ends[::2]), Ends(*ends[1::2]))
+    own, least = (
+        machine.message_time.filling(size, latency, routes.alone(machine.capacity)).flight
+        for size in (costs.payload[messages], np.ones(len(messages)))
+    )
+    added = own - least
     halves = 0.5 if costs.schedule.uses_switches else 1.0
     return float(np.maximum(added, 0).sum()) * costs.delays.tariff.latency_factor * halves
 

@@ -34,6 +34,7 @@ class Delays(NamedTuple):
     tariff: Tariff
     payload: np.ndarray  # for each of `schedule.network_sends`
     by_nic: np.ndarray  # likewise: whether it goes through a NIC, and not only over the GPUs' own links
+    least_overhead: np.ndarray | None = None  # likewise, under a table of message times
 
     def terms(self, ops: np.ndarray | None = None) -> Iterator[Term]:
         """Of these operations, or of all. The delays of a message belong to its send."""
@@ -98,6 +99,8 @@ class Delays(NamedTuple):
             ends = schedule.at_switch[sends].astype(int) + schedule.at_switch[schedule.match[sends]]
             handshake, posted = handshake * (1 - ends / 2), sends[~schedule.at_switch[sends]]
         overhead = self.machine.message_overhead[self._nodes(posted)]
+        if self.least_overhead is not None:
+            overhead = np.maximum(overhead, self.least_overhead[self._messages(posted)])
         yield Term("message_overhead", "core", posted, overhead * protocol.post if protocol else overhead)
         yield Term("handshake", "flight", sends, handshake)
         if settings.message_gap:

@@ -5,14 +5,48 @@ Rates are written in B/s and times in ns, so that `scaled` can find them.
 
 import re
 
+import numpy as np
 from hypothesis import strategies as st
 
 rates = st.integers(1, 64).map(lambda n: f"{n * 10**9} B/s")
+few_links = st.sampled_from([0, 0, 1, 2])
 times = st.integers(1, 5000).map(lambda n: f"{n} ns")
 
 
 def per_node(values, nodes):
     return values | st.lists(values, min_size=nodes, max_size=nodes)
+
+
+@st.composite
+def wired_levels(draw):
+    """GPUs in uneven numbers and rates: on wires, in a PCIe tree, or on a switch for several nodes."""
+    slow = st.integers(1, 32).map(lambda n: f"{n * 10**9} B/s")  # PCIe, even when they are scaled
+    drawn, total = [], 1
+    for name in draw(st.sampled_from([["gpu"], ["pair", "gpu"], ["socket", "switch", "gpu"]])):
+        count = draw(per_node(st.integers(1, 4 if total == 1 else 2), total))
+        total = sum(count) if isinstance(count, list) else count * total
+        level = {"name": name, "count": count, "link_bandwidth": draw(per_node(slow, total))}
+        kind = draw(st.sampled_from(["switch", "mesh", "matrix"]))
+        if kind == "matrix":
+            links = np.triu(
+                np.reshape(draw(st.lists(few_links, min_size=total**2, max_size=total**2)), (total, -1)), 1
+            )
+            if not drawn or "wiring" in drawn[-1]:  # nothing above can stand in for a missing link
+                links += np.eye(total, k=1, dtype=int)
+            level["wiring"] = (links + links.T).tolist()
+        elif kind == "mesh":
+            level["wiring"] = kind
+        elif not drawn:
+            level["nodes_per_switch"] = draw(st.integers(1, 3))
+        drawn.append(level)
+    drawn[-1] |= {"cores": 6, "memory_bandwidth": draw(per_node(rates, total))}
+    return drawn
+
+
+@st.composite
+def nic_slots(draw, nics):
+    slots = [{"nics": list(range(nics)), "link_bandwidth": draw(rates), "crosses_cpu": draw(st.booleans())}]
+    return [*slots, {"nics": [nics - 1], "link_bandwidth": draw(rates), "beside": [0]}]
 
 
 @st.composite
@@ -92,10 +126,13 @@ def clusters(draw, fewest_nodes=1):
         cluster[key] = draw(per_node(times, nodes))
     if draw(st.integers(0, 3)):
         cluster |= {
-            "levels": draw(levels()),
+            "levels": draw(levels() | wired_levels()),
             "binding": draw(st.sampled_from(["spread", "packed", "cyclic"])),
         }
-    return cluster | draw(networks(nodes))
+    cluster |= draw(networks(nodes))
+    if not draw(st.integers(0, 3)):
+        cluster["nic_slots"] = draw(nic_slots(cluster["nics"]))
+    return cluster
 
 
 def scaled(value, factor):

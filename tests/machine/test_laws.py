@@ -54,9 +54,12 @@ def test_no_time_is_below_the_lower_bound(cluster, call, count, narrow):
 def test_renumbering_the_nodes_changes_nothing(cluster, count, data):
     cluster = {key: value for key, value in cluster.items() if key not in ("links", "fabric")}
     cluster |= {"nodes_per_rack": 1} if "nodes_per_rack" in cluster else {}
+    assume(cluster.get("levels", [{}])[0].get("nodes_per_switch", 1) == 1)
     order = data.draw(st.permutations(range(cluster["nodes"])))
     moved = {
-        key: [value[node] for node in order] if isinstance(value, list) and key != "levels" else value
+        key: [value[node] for node in order]
+        if isinstance(value, list) and key not in ("levels", "nic_slots")
+        else value
         for key, value in cluster.items()
     }
     layout = machine(**moved).layout
@@ -82,7 +85,8 @@ def test_nothing_faster_adds_to_a_messages_own_time(cluster, count, data):
             better = build(with_cluster_keys(built.settings, {key: twice_as_good(built, key)}))
             assert time_at(before.costs.on(better), better, better.capacity) <= before.seconds * (1 + 1e-9)
     node = data.draw(st.integers(0, cluster["nodes"] - 1))
-    for key in ("bandwidth", "latency", "message_overhead"):
+    on_torus = cluster.get("fabric", {}).get("name") == "torus"  # whose links are all alike
+    for key in ["message_overhead"] if on_torus else ["bandwidth", "latency", "message_overhead"]:
         values = cluster[key] if isinstance(cluster[key], list) else [cluster[key]] * cluster["nodes"]
         faster = [scaled(value, 8) if at == node else value for at, value in enumerate(values)]
         assert seconds(lone, 4 * count, cluster | {key: faster}) <= before.seconds * (1 + 1e-9)

@@ -73,7 +73,7 @@ class Figures:
         names += [next(memory, "memory_bandwidth"), "bandwidth"]
         names += ["uplink_bandwidth"] * bool(described.settings.uplink_bandwidth)
         # No real link between sockets or GPUs is without a limit, so those get one even if none is stated.
-        outermost = next((level for level in levels if level.count > 1), None)
+        outermost = next((level for level in levels if level.largest_count > 1), None)
         links = [
             level for level in levels if level.link_bandwidth or level is outermost or level.name == "gpu"
         ]
@@ -92,7 +92,7 @@ class Figures:
         return [
             each
             for each in levels
-            if each.sync_overhead is not None or (each.count > 1 and each not in single)
+            if each.sync_overhead is not None or (each.largest_count > 1 and each not in single)
         ]
 
     @cached_property

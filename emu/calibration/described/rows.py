@@ -170,7 +170,9 @@ def _places(scopes: list[str], description: Description, notes: list[str]) -> di
     if not scopes:
         return {}
     levels, shape = description.levels, description.settings
-    each = prod(level.count for level in levels) * ((levels and levels[-1].cores) or 2 - description.has_gpus)
+    each = prod(level.largest_count for level in levels) * (
+        (levels and levels[-1].cores) or 2 - description.has_gpus
+    )
     layout = build(shape.model_copy(update={"nodes": 1, "ranks_per_node": [each], "fabric": None})).layout
     # How many levels each rank shares with rank 0, and the first rank for each such number.
     shared = sum((layout.part_of(level.name) == 0 for level in levels), np.zeros(each, int))
