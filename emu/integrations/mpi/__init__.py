@@ -1,5 +1,5 @@
-"""An MPI library for the real mpi4py, written in Python on top of `comm`.
+"""An MPI library, written in Python on top of `comm`, for compiled programs and for Python packages.
 
-`hook` waits for a rank to import mpi4py's MPI. `stub` then builds a `libmpi.so.12` whose functions only jump
-to Python, and `library` connects them to `chapters`, which has one file for each part of the standard.
+`chapters` has the functions, with one file for each part of the standard. `doors` is the way to them from C
+and Fortran. `hook` opens the doors for a script's packages, and `executable` and `program` for an executable.
 """

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Iterator
-from ctypes import POINTER, c_int, c_long
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Any
@@ -12,14 +11,19 @@ from typing import Annotated, Any
 import numpy as np
 
 from emu.integrations.mpi.constants import IN_PLACE, ErrorClass
-from emu.integrations.mpi.datatype import BYTE, Datatype, placed
+from emu.integrations.mpi.datatype import Datatype, placed
 from emu.integrations.mpi.errors import MpiError, require
-from emu.integrations.mpi.signatures import CValue
-
-_WRITABLE = 0x200
-_view = ctypes.PYFUNCTYPE(ctypes.py_object, c_long, ctypes.c_ssize_t, c_int)(
-    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+from emu.integrations.mpi.predefined import BYTE
+from emu.integrations.mpi.signatures import (
+    Argument,
+    ArrayOf,
+    CValue,
 )
+
+# All of memory, so that a slice of it costs next to nothing.
+MEMORY = memoryview((ctypes.c_char * 2**57).from_address(0)).cast("B")
+ADDRESS, COUNT = Argument.ADDRESS, Argument.COUNT
+BUFFER = (ADDRESS, COUNT, Datatype)
 
 
 def memory(address: int, nbytes: int) -> np.ndarray:
@@ -27,10 +31,10 @@ def memory(address: int, nbytes: int) -> np.ndarray:
     if not nbytes:
         return np.empty(0, np.uint8)
     require(address >= 4096, ErrorClass.BUFFER, "the buffer is missing, or MPI_IN_PLACE is not allowed here")
-    return np.frombuffer(_view(address, nbytes, _WRITABLE), np.uint8)
+    return np.frombuffer(MEMORY, np.uint8, nbytes, address)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class TypedBuffer:
     address: int
     count: int
@@ -38,9 +42,11 @@ class TypedBuffer:
 
     @classmethod
     def of(cls, address: int, count: int, handle: int) -> TypedBuffer:
-        require(count >= 0, ErrorClass.COUNT, f"the count is {count}")
-        datatype = BYTE if handle == Datatype.null and not count else Datatype.of(handle)
-        require(datatype.committed, ErrorClass.TYPE, "the datatype has not been committed")
+        datatype = Datatype.table.get(handle)
+        if count < 0 or not (datatype and datatype.committed):
+            require(count >= 0, ErrorClass.COUNT, f"the count is {count}")
+            datatype = BYTE if handle == Datatype.null and not count else Datatype.of(handle)
+            require(datatype.committed, ErrorClass.TYPE, "the datatype has not been committed")
         return cls(address, count, datatype)
 
     @property
@@ -111,8 +117,8 @@ def _unless_in_place(address: int, count: int, handle: int) -> TypedBuffer | Non
     return None if address == IN_PLACE else TypedBuffer.of(address, count, handle)
 
 
-Data = Annotated[TypedBuffer, CValue((c_long, c_int, c_int), TypedBuffer.of)]
-DataOrInPlace = Annotated[TypedBuffer | None, CValue((c_long, c_int, c_int), _unless_in_place)]
+Data = Annotated[TypedBuffer, CValue(BUFFER, TypedBuffer.of)]
+DataOrInPlace = Annotated[TypedBuffer | None, CValue(BUFFER, _unless_in_place)]
 
 # A collective's buffer has one block for each of some ranks; `how_many` finds their number from the
 # communicator. MPI_IN_PLACE gives no blocks. Arrays are read at once, since mpi4py frees them after the call.
@@ -123,7 +129,7 @@ def even_blocks(how_many: Callable[[Any], int]) -> CValue:
         first = _unless_in_place(address, count, handle)
         return [first.part(n * count, count) for n in range(how_many(comm))] if first else []
 
-    return CValue((c_long, c_int, c_int), read, needs_comm=True)
+    return CValue(BUFFER, read, ("comm",))
 
 
 def uneven_blocks(how_many: Callable[[Any], int]) -> CValue:
@@ -135,14 +141,26 @@ def uneven_blocks(how_many: Callable[[Any], int]) -> CValue:
         places = [(displacements[n], counts[n]) for n in range(how_many(comm))]
         return [TypedBuffer.of(address, count, handle).part(start, count) for start, count in places]
 
-    return CValue((c_long, POINTER(c_int), POINTER(c_int), c_int), read, needs_comm=True)
+    return CValue((ADDRESS, ArrayOf(COUNT), ArrayOf(COUNT), Datatype), read, ("comm",))
 
 
-def mixed_blocks(how_many: Callable[[Any], int], displacement: Any) -> CValue:
+def mixed_blocks(how_many: Callable[[Any], int], displacement: Argument) -> CValue:
     """Those of the "w" forms, where each block has its own datatype and displacements are in bytes."""
 
     def read(comm: Any, address: int, counts: Any, displacements: Any, handles: Any) -> list[TypedBuffer]:
         blocks = range(0 if address == IN_PLACE else how_many(comm))
-        return [TypedBuffer.of(address + displacements[n], counts[n], handles[n]) for n in blocks]
+        return [
+            TypedBuffer.of(address + displacements[n], counts[n], handles[n] if counts[n] else Datatype.null)
+            for n in blocks
+        ]
 
-    return CValue((c_long, POINTER(c_int), POINTER(displacement), POINTER(c_int)), read, needs_comm=True)
+    return CValue((ADDRESS, ArrayOf(COUNT), ArrayOf(displacement), ArrayOf(Datatype)), read, ("comm",))
+
+
+def at_root(blocks: CValue) -> CValue:
+    """Other ranks may pass anything there, and get no blocks."""
+
+    def read(comm: Any, root: int, *arguments: Any) -> list[TypedBuffer]:
+        return blocks.read(comm, *arguments) if blocks.read and comm.is_root(root) else []
+
+    return blocks._replace(read=read, needs=("comm", "root"))

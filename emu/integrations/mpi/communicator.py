@@ -11,25 +11,32 @@ from typing import TYPE_CHECKING, Any, Self
 from emu.integrations.mpi import process
 from emu.integrations.mpi.constants import PROC_NULL, ROOT, ErrorClass
 from emu.integrations.mpi.errors import MpiError, require
-from emu.integrations.mpi.handles import MpiObject
+from emu.integrations.mpi.handles import Known, MpiObject
+from emu.integrations.mpi.signatures import (
+    Callback,
+)
 
 if TYPE_CHECKING:
     from emu.runtime.rank.comm import Comm
 
-WORLD, SELF = 0x44000000, 0x44000001
 
-
-class ErrorHandler(MpiObject, null=0x14000000, noun="error handler", error=ErrorClass.ARG):
-    def __init__(self, callback: Any = None) -> None:
+class ErrorHandler(
+    MpiObject, null=Known(0x14000000, "mpi_errhandler_null", 0), noun="error handler", error=ErrorClass.ARG
+):
+    def __init__(self, callback: Callback | None = None) -> None:
         self.callback = callback
 
 
-ERRORS_ARE_FATAL = ErrorHandler().predefine(0x54000000)
-ERRORS_RETURN = ErrorHandler().predefine(0x54000001)
-ERRORS_ABORT = ErrorHandler().predefine(0x54000003)
+ERRORS_ARE_FATAL = ErrorHandler().predefine(Known(0x54000000, "mpi_errors_are_fatal", 1))
+ERRORS_RETURN = ErrorHandler().predefine(Known(0x54000001, "mpi_errors_return", 2))
+ERRORS_ABORT = ErrorHandler().predefine(Known(0x54000003, "mpi_errors_abort", 3))
+WORLD, SELF = Known(0x44000000, "mpi_comm_world", 0), Known(0x44000001, "mpi_comm_self", 1)
+PREDEFINED_COMMS: dict[Known, MpiComm] = {}
 
 
-class MpiComm(MpiObject, null=0x04000000, noun="communicator", error=ErrorClass.COMM):
+class MpiComm(
+    MpiObject, null=Known(0x04000000, "mpi_comm_null", 2), noun="communicator", error=ErrorClass.COMM
+):
     """`members` and `remote` are ranks of the cluster. Only an intercommunicator has a remote group.
 
     All its ranks know it by the same `context`, which they work out from how it was made.
@@ -59,8 +66,10 @@ class MpiComm(MpiObject, null=0x04000000, noun="communicator", error=ErrorClass.
 
     @classmethod
     def of(cls, handle: int) -> Self:
+        if process.running and (found := cls.table.get(handle)):
+            return found
         require(process.initialized, ErrorClass.OTHER, "MPI_Init has not been called")
-        require(not process.finalized, ErrorClass.OTHER, "MPI_Finalize has been called")
+        require(process.running, ErrorClass.OTHER, "MPI_Finalize has been called")
         return super().of(handle)
 
     @property
@@ -111,9 +120,10 @@ def context_from(label: str, agreed: Hashable) -> str:
 
 def predefine_communicators() -> None:
     world = process.world
-    for handle, name, members in (
+    for known, name, members in (
         (WORLD, "MPI_COMM_WORLD", range(world.size)),
         (SELF, "MPI_COMM_SELF", [world.rank]),
     ):
-        if not MpiComm.find(handle):
-            MpiComm(name, members).predefine(handle).name = name
+        if known not in PREDEFINED_COMMS:
+            PREDEFINED_COMMS[known] = MpiComm(name, members).predefine(known)
+            PREDEFINED_COMMS[known].name = name

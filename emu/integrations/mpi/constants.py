@@ -1,14 +1,18 @@
-"""The numbers of MPICH's binary interface, which mpi4py's wheel was compiled against."""
+"""The numbers of the two binary interfaces: MPICH's first, and then Open MPI's."""
 
 from enum import IntEnum
 
+from emu.integrations.mpi.abi import either
+
 UNDEFINED = -32766
-PROC_NULL, ANY_SOURCE, ROOT, ANY_TAG = -1, -2, -3, -1
+PROC_NULL, ANY_SOURCE, ROOT, ANY_TAG = either(-1, -2), either(-2, -1), either(-3, -4), -1
 TAG_UB = 2**31 - 1
-IN_PLACE, STATUS_IGNORE = -1, 1  # addresses
-UNWEIGHTED, WEIGHTS_EMPTY = 8, 16  # addresses too, but ours to choose: the stub exports them
+IN_PLACE, STATUS_IGNORE = either(-1, 1), either(1, 0)  # addresses
+UNWEIGHTED, WEIGHTS_EMPTY = 2, 3  # addresses too. MPICH leaves them to the library, and door.c has the same
 IDENT, CONGRUENT, SIMILAR, UNEQUAL = range(4)
-MAX_OBJECT_NAME, MAX_ERROR_STRING, MAX_INFO_KEY, MAX_INFO_VALUE = 128, 512, 255, 1024
+THREAD_MULTIPLE = 3
+MAX_OBJECT_NAME, MAX_ERROR_STRING = either(128, 64), either(512, 256)
+MAX_INFO_KEY, MAX_INFO_VALUE = either(255, 36), either(1024, 256)
 
 
 class ErrorClass(IntEnum):
@@ -18,44 +22,68 @@ class ErrorClass(IntEnum):
     TAG = 4
     COMM = 5
     RANK = 6
-    ROOT = 7
-    GROUP = 8
-    OP = 9
-    TOPOLOGY = 10
-    DIMS = 11
-    ARG = 12
-    UNKNOWN = 13
-    TRUNCATE = 14
-    OTHER = 15
-    INTERN = 16
-    IN_STATUS = 17
-    PENDING = 18
-    REQUEST = 19
-    INFO = 28
-    INFO_KEY = 29
-    INFO_VALUE = 30
-    INFO_NOKEY = 31
-    NO_MEM = 34
-    NOT_SAME = 35
-    UNSUPPORTED_DATAREP = 43
-    UNSUPPORTED_OPERATION = 44
-    BASE = 46
-    KEYVAL = 48
+    ROOT = either(7, 8)
+    GROUP = either(8, 9)
+    OP = either(9, 10)
+    TOPOLOGY = either(10, 11)
+    DIMS = either(11, 12)
+    ARG = either(12, 13)
+    UNKNOWN = either(13, 14)
+    TRUNCATE = either(14, 15)
+    OTHER = either(15, 16)
+    INTERN = either(16, 17)
+    IN_STATUS = either(17, 18)
+    PENDING = either(18, 19)
+    REQUEST = either(19, 7)
+    ACCESS = 20
+    AMODE = 21
+    BAD_FILE = either(22, 23)
+    FILE_EXISTS = either(25, 28)
+    FILE = either(27, 30)
+    INFO = either(28, 34)
+    INFO_KEY = either(29, 31)
+    INFO_VALUE = either(30, 33)
+    INFO_NOKEY = either(31, 32)
+    IO = either(32, 35)
+    NO_MEM = either(34, 39)
+    NOT_SAME = either(35, 40)
+    NO_SPACE = either(36, 41)
+    NO_SUCH_FILE = either(37, 42)
+    QUOTA = either(39, 44)
+    READ_ONLY = either(40, 45)
+    UNSUPPORTED_DATAREP = either(43, 51)
+    UNSUPPORTED_OPERATION = either(44, 52)
+    WIN = either(45, 53)
+    BASE = either(46, 24)
+    LOCKTYPE = either(47, 37)
+    KEYVAL = either(48, 36)
+    RMA_CONFLICT = either(49, 46)
+    RMA_SYNC = either(50, 47)
+    SIZE = either(51, 49)
+    DISP = either(52, 26)
+    ASSERT = either(53, 22)
+    RMA_RANGE = either(55, 68)
+    RMA_ATTACH = either(56, 69)
+    RMA_SHARED = either(57, 71)
+    RMA_FLAVOR = either(58, 70)
 
 
 class Combiner(IntEnum):
     """Which constructor made a datatype."""
 
-    NAMED = 1
-    DUP = 2
-    CONTIGUOUS = 3
-    VECTOR = 4
-    HVECTOR = 6
-    INDEXED = 7
-    HINDEXED = 9
-    INDEXED_BLOCK = 10
-    STRUCT = 12
-    SUBARRAY = 13
-    DARRAY = 14
-    RESIZED = 18
-    HINDEXED_BLOCK = 19
+    NAMED = either(1, 0)
+    DUP = either(2, 1)
+    CONTIGUOUS = either(3, 2)
+    VECTOR = either(4, 3)
+    HVECTOR = either(6, 5)
+    INDEXED = either(7, 6)
+    HINDEXED = either(9, 8)
+    INDEXED_BLOCK = either(10, 9)
+    STRUCT = either(12, 11)
+    SUBARRAY = either(13, 12)
+    DARRAY = either(14, 13)
+    F90_REAL = either(15, 14)
+    F90_COMPLEX = either(16, 15)
+    F90_INTEGER = either(17, 16)
+    RESIZED = either(18, 17)
+    HINDEXED_BLOCK = either(19, 18)

@@ -1,22 +1,36 @@
-"""Gives mpi4py our library when a rank imports its MPI, so that other programs pay nothing."""
+"""Gives our library to each compiled module that a script imports and that is linked to an MPI.
+
+mpi4py is one such module, and so are those of petsc4py and of a parallel h5py. Other scripts load none of it.
+"""
 
 from __future__ import annotations
 
+import ctypes
+import mmap
+import os
 import sys
-from contextlib import suppress
+import sysconfig
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import import_module
-from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleSpec
+from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleSpec, PathFinder
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from emu.integrations.mpi import abi
+
 if TYPE_CHECKING:
     from emu.runtime.rank.host import RankContext
 
-INSTALL = 'pip install "smp-emu[mpi]"'
 _LIBRARY = "emu.integrations.mpi.library"
-_context: RankContext
+_HAND_OVER_HANDLES = ("h5py", "petsc4py", "netCDF4")  # they take mpi4py's, so it must have their interface
+_STANDARD_MODULES = sysconfig.get_config_var("DESTSHARED") or "/lib-dynload/"
+_create, _execute = ExtensionFileLoader.create_module, ExtensionFileLoader.exec_module
+_context: RankContext | None = None
+_loaded: set[Path] = set()  # our libraries
+_served: set[str] = set()  # modules' files
+_has_begun = False
 
 
 def preload_for(code: bytes, measured: bool) -> list[list[Any]]:
@@ -24,54 +38,134 @@ def preload_for(code: bytes, measured: bool) -> list[list[Any]]:
 
 
 def preload() -> None:
-    """Build the library once, and not in every rank."""
+    """Load the library once, and not in every rank."""
     with suppress(ImportError):  # a rank's own import will say what is wrong
-        import_module(_LIBRARY).load()
+        package = PathFinder.find_spec("mpi4py")
+        if spec := package and _Mpi4pyFinder.find_spec("mpi4py.MPI", package.submodule_search_locations):
+            _serve(str(spec.origin))
 
 
 def begin(context: RankContext) -> None:
     global _context
     _context = context
-    if "mpi4py.MPI" in sys.modules:
+    if _has_begun:
         import_module(_LIBRARY).begin(context)
-    elif _MpiFinder not in sys.meta_path:
-        sys.meta_path[:] = [_MpiFinder, *sys.meta_path, _AbsenceFinder]
+    elif _Mpi4pyFinder not in sys.meta_path:
+        sys.meta_path[:] = [_Mpi4pyFinder, *sys.meta_path, _AbsenceFinder]
+        if sys.platform == "linux":
+            loader: Any = ExtensionFileLoader
+            loader.create_module, loader.exec_module = _create_module, _execute_module
 
 
 def end() -> None:
-    if "mpi4py.MPI" in sys.modules and _LIBRARY in sys.modules:
+    if _has_begun:
         import_module(_LIBRARY).end()
 
 
-class _MpiFinder:
-    """The wheel has one module for each family of MPI. Take MPICH's, whatever the system has installed."""
+def _create_module(loader: ExtensionFileLoader, spec: ModuleSpec) -> ModuleType:
+    global _has_begun
+    file = str(spec.origin)
+    if file.startswith(_STANDARD_MODULES):
+        return _create(loader, spec)
+    if not (file in _served or _mpis_of(file)):
+        module = _create(loader, spec)
+        _refuse_if_linked(spec)
+        return module
+    assert _context
+    with _context.world().untimed():
+        _serve(file)
+        if not _has_begun:
+            _has_begun = True
+            import_module(_LIBRARY).begin(_context)
+        return _create(loader, spec)
+
+
+def _execute_module(loader: ExtensionFileLoader, module: ModuleType) -> None:
+    block: AbstractContextManager[None] = nullcontext()
+    if _context and loader.path in _served:
+        block = _context.world().untimed()
+    with block:
+        _execute(loader, module)
+
+
+def _refuse_if_linked(spec: ModuleSpec) -> None:
+    """With a real library, each rank would be a world of one."""
+    if not _has_begun and hasattr(ctypes.CDLL(spec.origin), "PMPI_Comm_rank"):
+        raise ImportError(
+            f"{spec.name} has loaded a real MPI library. Import mpi4py's MPI before it, so that it gets the "
+            f"emulator's. If it was built for Open MPI, also set MPI4PY_MPIABI={abi.OPEN_MPI}"
+        )
+
+
+def _mpis_of(file: str) -> dict[str, str]:
+    """Asking the loader takes a process, so only files that name MPI are asked about."""
+    with Path(file).open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        if data.find(b"libmpi") < 0 and data.find(b"MPI_Comm_", 0, 2**20) < 0:
+            return {}
+    return import_module("emu.integrations.mpi.doors.linking").linked(Path(file)).mpis
+
+
+def _serve(file: str) -> None:
+    """Load what this module needs in place of its MPI."""
+    from emu.integrations.mpi.doors import linking
+
+    if file in _served:
+        return
+    mpis = _mpis_of(file)
+    if not _loaded:
+        if hasattr(ctypes.CDLL(None), "MPI_Init"):
+            raise ImportError("another MPI library is loaded, perhaps by LD_PRELOAD, so ours cannot be")
+        abi.chosen = next(iter(mpis.values()), abi.chosen)
+    for interface in set(mpis.values()) - {abi.chosen}:
+        raise ImportError(
+            f"{file} was built for {abi.TITLES[interface]}, and an earlier module "
+            f"for {abi.TITLES[abi.chosen]}. If that was mpi4py, set MPI4PY_MPIABI={interface}"
+        )
+    library = import_module(_LIBRARY)
+    is_first = not _loaded
+    for path in [library.doors(), *linking.stand_ins(Path(file), list(mpis), library.doors())[0]]:
+        try:
+            ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+        except OSError as error:
+            raise ImportError(
+                f"cannot load the emulator's MPI library: {error}. "
+                "Delete that file, or set XDG_CACHE_HOME to a folder that programs may run from."
+            ) from None
+        _loaded.add(path)
+    if is_first:
+        library.connect()
+        import_module("emu.integrations.mpi.chapters.clock").count_sleep()
+    _served.add(file)
+
+
+def _interface_for_mpi4py() -> str:
+    if _loaded:
+        return abi.chosen
+    if (asked := os.environ.get("MPI4PY_MPIABI", "").lower()) in abi.TITLES:
+        return asked
+    for package in filter(None, map(PathFinder.find_spec, _HAND_OVER_HANDLES)):
+        for folder in package.submodule_search_locations or ():
+            for file in Path(folder).rglob(f"*{EXTENSION_SUFFIXES[0]}"):
+                for interface in _mpis_of(str(file)).values():
+                    return interface
+    return abi.MPICH
+
+
+class _Mpi4pyFinder:
+    """The wheel has one module for each interface, and would choose by the libraries that are installed."""
 
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name != "mpi4py.MPI":
             return None
-        for file in (Path(folder, f"MPI.mpich{end}") for folder in path for end in EXTENSION_SUFFIXES):
-            if file.is_file() and sys.platform == "linux":
-                return spec_from_file_location(name, file, loader=_MpiLoader(name, str(file)))
+        for stem in (f"MPI.{_interface_for_mpi4py()}", "MPI") if sys.platform == "linux" else ():
+            for file in (Path(folder, stem + end) for folder in path for end in EXTENSION_SUFFIXES):
+                if file.is_file() and (str(file) in _served or _mpis_of(str(file))):
+                    return spec_from_file_location(name, file)
         raise ImportError(
-            "the emulated cluster needs Linux and mpi4py's own wheel, 4.1 or later, not a build for one MPI: "
-            f"{INSTALL}, then pip install --force-reinstall --only-binary mpi4py mpi4py"
+            "the emulated cluster needs Linux, and an mpi4py for MPICH or Open MPI, such as its own wheel: "
+            "pip install --force-reinstall --only-binary mpi4py mpi4py"
         )
-
-
-class _MpiLoader(ExtensionFileLoader):
-    def create_module(self, spec: ModuleSpec) -> ModuleType:
-        with _context.world().untimed():
-            library = import_module(_LIBRARY)
-            library.load()
-            library.begin(_context)
-            return super().create_module(spec)
-
-    def exec_module(self, module: ModuleType) -> None:
-        with _context.world().untimed():
-            super().exec_module(module)
-        if not module.Get_library_version().startswith("smp-emu"):  # each rank would be a world of one
-            raise ImportError("this rank had already loaded another MPI library, so mpi4py cannot use ours")
 
 
 class _AbsenceFinder:
@@ -81,4 +175,5 @@ class _AbsenceFinder:
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> None:
         looking = sys._getframe(2).f_globals["__name__"] == "importlib.util"  # which must get None
         if name == "mpi4py" and not looking:
-            raise ModuleNotFoundError(f"No module named 'mpi4py'. To run MPI programs: {INSTALL}", name=name)
+            install = import_module("emu.integrations.mpi.doors.building").INSTALL
+            raise ModuleNotFoundError(f"No module named 'mpi4py'. To run MPI programs: {install}", name=name)

@@ -1,23 +1,24 @@
-"""Connects the stub's C functions to the chapters, and turns what they raise into MPI's error codes."""
+"""Connects the doors to the chapters, and turns what they raise into MPI's error codes."""
 
 from __future__ import annotations
 
 import ctypes
 import pkgutil
 import traceback
-from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
-from itertools import accumulate
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from emu.errors import EmuError, MismatchError
-from emu.integrations.mpi import chapters, process, stub
-from emu.integrations.mpi.chapters import clock, environment, error_handling
-from emu.integrations.mpi.communicator import MpiComm, predefine_communicators
+from emu.integrations.mpi import chapters, process
+from emu.integrations.mpi.chapters import environment, error_handling, missing
+from emu.integrations.mpi.communicator import SELF, WORLD, predefine_communicators
 from emu.integrations.mpi.constants import ErrorClass
+from emu.integrations.mpi.doors import bindings, building
 from emu.integrations.mpi.errors import MpiError
-from emu.integrations.mpi.signatures import FUNCTIONS, MpiFunction
+from emu.integrations.mpi.handles import KNOWN, settle_known_handles
+from emu.integrations.mpi.signatures import FUNCTIONS
 
 if TYPE_CHECKING:
     from emu.runtime.rank.host import RankContext
@@ -25,33 +26,47 @@ if TYPE_CHECKING:
 for _chapter in pkgutil.iter_modules(chapters.__path__, f"{chapters.__name__}."):
     import_module(_chapter.name)
 
+# What MPICH's mpi_f08 expects of its library, beside the functions
+_F08_VARIABLES = [
+    *(f"MPIR_F08_MPI_{name}" for name in ("BOTTOM", "IN_PLACE", "STATUS_IGNORE_OBJ", "STATUSES_IGNORE_OBJ")),
+    *(f"MPIR_C_MPI_{name}" for name in ("UNWEIGHTED", "WEIGHTS_EMPTY")),
+]
+_entries: list[bindings.Entry] = []  # the doors hold no references of their own
+
+
+class _Slot(ctypes.Structure):
+    _fields_ = [
+        ("name", ctypes.c_char_p),
+        ("run", ctypes.c_void_p),
+        ("count", ctypes.c_int),
+        ("ints", ctypes.c_uint),
+    ]
+
 
 @cache
-def load() -> list[Any]:
-    """Load the stub, which the linker then gives to mpi4py by its name. Return what must stay alive."""
-    if hasattr(ctypes.CDLL(None), "MPI_Init"):
-        raise ImportError("another MPI library is loaded, perhaps by LD_PRELOAD, so mpi4py cannot use ours")
-    path = stub.built(FUNCTIONS.values())
-    try:
-        library = ctypes.CDLL(str(path))
-    except OSError as error:
-        raise ImportError(
-            f"cannot load the emulator's MPI library: {error}. "
-            "Delete that file, or set XDG_CACHE_HOME to a folder that programs may run from."
-        ) from None
-    callbacks = []
-    for name, function in FUNCTIONS.items():
-        signature = ctypes.CFUNCTYPE(function.returns, ctypes.c_double, ctypes.c_double, *function.c_types)
-        callbacks.append(signature(_entry(function)))
-        jump = ctypes.c_void_p.in_dll(library, f"emu_{name}")
-        jump.value = ctypes.cast(callbacks[-1], ctypes.c_void_p).value
-    clock.count_sleep()
-    return callbacks
+def doors() -> Path:
+    """Raises ImportError if they cannot be built."""
+    handles = {f"ompi_{known.symbol}" for known in (WORLD, SELF, *(row[-1] for row in KNOWN)) if known.symbol}
+    in_fortran = {symbol for rows in bindings.FORTRAN_ADDRESSES.values() for symbol, _, _ in rows}
+    return building.doors(FUNCTIONS, sorted({*handles, *in_fortran, *_F08_VARIABLES} - {"mpipriv1_"}))
+
+
+def variable(c_type: Any, name: str) -> Any:
+    """One of the doors' own."""
+    return c_type.in_dll(ctypes.pythonapi, name)
+
+
+def connect() -> None:
+    """Once the doors are loaded."""
+    variable(ctypes.c_void_p, "emu_fill_slot").value = id(_fill_slot)
+    ctypes.pythonapi.emu_measure_reading()
 
 
 def begin(context: RankContext) -> None:
     process.begin(context)
     predefine_communicators()
+    settle_known_handles(bindings.address_of)
+    variable(ctypes.c_int, "emu_is_measured").value = context.measured
 
 
 def end() -> None:
@@ -59,45 +74,30 @@ def end() -> None:
         environment.wind_up()
 
 
-def _entry(function: MpiFunction) -> Callable[..., Any]:
-    values = function.parameters + function.results
-    stops = accumulate(len(value.c_types) for value in values)
-    places = [
-        (value, slice(stop - len(value.c_types), stop)) for value, stop in zip(values, stops, strict=True)
-    ]
-    parameters, results = places[: len(function.parameters)], places[len(function.parameters) :]
-
-    def call(raw: tuple[Any, ...]) -> Any:
-        comm = MpiComm.null if function.comm_at is None else raw[function.comm_at]
-        returned = function.run(
-            *[
-                value.read(MpiComm.of(comm), *raw[at]) if value.needs_comm else value.read(*raw[at])
-                for value, at in parameters
-            ]
-        )
-        for (value, at), result in zip(results, returned if len(results) > 1 else (returned,), strict=False):
-            value.write(result, *raw[at])
-        return returned if function.returns is ctypes.c_double else 0
-
-    def enter(left: float, entered: float, *raw: Any) -> Any:
-        try:
-            with process.world.untimed((left, entered)):
-                return call(raw)
-        except BaseException as error:  # nothing can be raised through C
-            named = None if function.comm_at is None else MpiComm.find(raw[function.comm_at])
-            return _report(error, function, named)
-
-    return enter
+def _fill_slot(address: int) -> int:
+    slot = _Slot.from_address(address)
+    name = slot.name.decode()
+    with process.world.untimed():
+        entry = bindings.entry(name, _report) or bindings.Entry(partial(_refuse, name), 0, 0)
+    _entries.append(entry)
+    slot.count, slot.ints, slot.run = entry.count, entry.ints, id(entry.run)
+    return 0
 
 
-def _report(error: BaseException, function: MpiFunction, comm: MpiComm | None) -> int | float:
-    if function.returns is ctypes.c_double:  # the job has failed, and the clock has no way to say so
-        return float("inf")
+def _refuse(name: str, left: float, entered: float, caller: int) -> Any:
+    process.caller = caller
+    missing.refuse(name)
+
+
+def _report(error: BaseException, function: str, owner: Any) -> int:
+    if isinstance(error, ValueError) and "NULL pointer" in str(error):
+        error = MpiError(ErrorClass.ARG, "an argument is a null pointer")
     if isinstance(error, MpiError):
-        return error_handling.notify(comm or error.comm, error.code(function.name))
+        return error_handling.notify(owner or error.owner, error.code(function))
     if isinstance(error, EmuError):  # the job has failed, and has its own report
-        mismatch = error.kind == MismatchError.kind
-        return MpiError(ErrorClass.NOT_SAME if mismatch else ErrorClass.OTHER, str(error)).code(function.name)
+        error_class = ErrorClass.NOT_SAME if error.kind == MismatchError.kind else ErrorClass.OTHER
+        code = MpiError(error_class, str(error)).code(function)
+        return error_handling.notify(owner, code) if process.is_compiled else code
     error_class = ErrorClass.NO_MEM if isinstance(error, MemoryError) else ErrorClass.INTERN
     traceback.print_exception(error)
-    return error_handling.notify(comm, MpiError(error_class, repr(error)).code(function.name))
+    return error_handling.notify(owner, MpiError(error_class, repr(error)).code(function))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 from traceback import walk_stack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
     from emu.runtime.rank.comm import Comm
@@ -16,16 +17,23 @@ EAGER_LIMIT = 64 * 1024  # Open MPI's over TCP
 context: RankContext
 world: Comm
 pid = 0  # a fork that the program makes is not the rank
-initialized = finalized = False
+initialized = running = False  # it runs from MPI_Init to MPI_Finalize
+is_compiled = False  # the program is an executable, and not a script
+caller = 0  # the address that the latest call came from
 initialized_in_job = False  # a program that calls MPI_Init itself may do so in each job
 thread_level = main_thread = 0
 _groups: dict[tuple[str, tuple[int, ...]], Comm] = {}
 
 
 def begin(new_context: RankContext) -> None:
-    global context, world, pid, finalized, initialized_in_job
+    global context, world, pid, running, initialized_in_job
     context, world, pid = new_context, new_context.world(), os.getpid()
-    finalized = initialized_in_job = False
+    running, initialized_in_job = initialized, False
+
+
+def abort(text: str, status: int = 1) -> NoReturn:
+    ctypes.CDLL(None).fflush(None)
+    world.abort(text, status)
 
 
 def called_by_futures() -> bool:

@@ -8,46 +8,28 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Generator, Sequence
-from ctypes import c_int, c_void_p
-from dataclasses import dataclass
 from functools import partial
 from types import NoneType
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from emu.integrations.mpi import process
 from emu.integrations.mpi.communicator import MpiComm
-from emu.integrations.mpi.constants import ANY_SOURCE, ANY_TAG, STATUS_IGNORE, ErrorClass
+from emu.integrations.mpi.constants import ErrorClass
 from emu.integrations.mpi.errors import MpiError, require
-from emu.integrations.mpi.handles import MpiObject
-from emu.integrations.mpi.signatures import CValue, Implementation, annotations_of, register
+from emu.integrations.mpi.handles import Known, MpiObject
+from emu.integrations.mpi.signatures import (
+    FUNCTIONS,
+    Ignored,
+    Implementation,
+    MpiFunction,
+    c_name,
+)
+from emu.integrations.mpi.status import MpiStatus, StatusValue
 
 if TYPE_CHECKING:
     from emu.runtime.rank.comm import Handle
 
 Steps = Generator[Any, Any, Any]
-CStatus = c_int * 5  # the count's low bits; its high bits and whether it was cancelled; source; tag; error
-
-
-@dataclass(frozen=True)
-class MpiStatus:
-    source: int = ANY_SOURCE
-    tag: int = ANY_TAG
-    nbytes: int = 0
-    cancelled: bool = False
-
-
-def read_status(address: int) -> MpiStatus:
-    low, high, source, tag, _ = CStatus.from_address(address)
-    return MpiStatus(source, tag, high >> 1 << 32 | low & 0xFFFFFFFF, bool(high & 1))
-
-
-def write_status(status: MpiStatus | None, address: int) -> None:
-    if status and address != STATUS_IGNORE:
-        high = status.nbytes >> 32 << 1 | status.cancelled
-        CStatus.from_address(address)[:4] = [status.nbytes & 0xFFFFFFFF, high, status.source, status.tag]
-
-
-StatusValue = Annotated[MpiStatus, CValue((c_void_p,), read_status, write_status)]
 
 
 class Relay(NamedTuple):
@@ -59,7 +41,9 @@ class Relay(NamedTuple):
 _background: dict[MpiRequest, None] = {}  # requests that must move on while the program waits for others
 
 
-class MpiRequest(MpiObject, null=0x2C000000, noun="request", error=ErrorClass.REQUEST):
+class MpiRequest(
+    MpiObject, null=Known(0x2C000000, "request_null", 0), noun="request", error=ErrorClass.REQUEST
+):
     def __init__(
         self, comm: MpiComm, steps: Callable[[], Steps], receives: bool, persistent: bool = False
     ) -> None:
@@ -114,7 +98,7 @@ class MpiRequest(MpiObject, null=0x2C000000, noun="request", error=ErrorClass.RE
         except StopIteration as end:
             needed, self.status = None, end.value or MpiStatus()
         except MpiError as error:
-            needed, self.error, error.comm = None, error, self.comm
+            needed, self.error, error.owner = None, error, self.comm
         self.waiting = needed.handle if isinstance(needed, Relay) else needed
         if isinstance(needed, Relay) or (needed and self._freed):
             _background[self] = None
@@ -173,23 +157,33 @@ def result_of(comm: MpiComm, handle: Handle) -> Any:
     return handle.wait()
 
 
-def _three_forms(steps: Implementation, receives: bool, hints: bool) -> Implementation:
-    parameters, _ = annotations_of(steps)
-    name, comm_at = steps.__name__, list(parameters).index("comm")
+def _blocking(steps: Callable[..., Steps], receives: bool) -> MpiFunction:
+    parameters = MpiFunction.of(steps).parameters
+    comm_at = list(parameters).index("comm")
 
-    def blocking(*arguments: Any) -> MpiStatus:
+    def run(*arguments: Any) -> MpiStatus:
         return complete(arguments[comm_at], steps(*arguments))
 
-    def immediate(*arguments: Any) -> MpiRequest:
-        return MpiRequest(arguments[comm_at], partial(steps, *arguments), receives).start()
+    return MpiFunction(run, parameters, StatusValue if receives else NoneType)
 
-    def persistent(*arguments: Any) -> MpiRequest:
-        return MpiRequest(arguments[comm_at], partial(steps, *arguments[: len(parameters)]), receives, True)
 
-    register(name, blocking, parameters, StatusValue if receives else NoneType)
-    register(f"i{name}", immediate, parameters, MpiRequest)
+def _with_request(steps: Callable[..., Steps], receives: bool, persistent: bool, hints: bool) -> MpiFunction:
+    parameters = MpiFunction.of(steps).parameters
+    comm_at, count = list(parameters).index("comm"), len(parameters)
+
+    def run(*arguments: Any) -> MpiRequest:
+        request = MpiRequest(arguments[comm_at], partial(steps, *arguments[:count]), receives, persistent)
+        return request if persistent else request.start()
+
+    return MpiFunction(run, parameters | ({"info": Ignored} if hints else {}), MpiRequest)
+
+
+def _three_forms(steps: Implementation, receives: bool, hints: bool) -> Implementation:
+    name = steps.__name__
+    FUNCTIONS[c_name(name)] = partial(_blocking, steps, receives)
+    FUNCTIONS[c_name(f"i{name}")] = partial(_with_request, steps, receives, False, False)
     if not name.startswith("sendrecv"):
-        register(f"{name}_init", persistent, parameters | ({"info": int} if hints else {}), MpiRequest)
+        FUNCTIONS[c_name(f"{name}_init")] = partial(_with_request, steps, receives, True, hints)
     return steps
 
 

@@ -9,8 +9,11 @@ from hypothesis import strategies as st
 
 from emu.integrations.mpi.buffers import TypedBuffer
 from emu.integrations.mpi.chapters import datatypes
-from emu.integrations.mpi.datatype import PREDEFINED
+from emu.integrations.mpi.handles import settle_known_handles
+from emu.integrations.mpi.predefined import PREDEFINED
 from tests.integrations.mpi.ranks import fails, in_ranks
+
+settle_known_handles(lambda symbol: 0)  # as in a rank, for the types that are made in this process
 
 
 class TypeMap(NamedTuple):

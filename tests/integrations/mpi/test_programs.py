@@ -11,9 +11,8 @@ import numpy as np
 import pytest
 
 import emu
-from emu.integrations.mpi import stub
 from emu.integrations.mpi.chapters.missing import MISSING
-from emu.integrations.mpi.library import FUNCTIONS
+from emu.integrations.mpi.doors import building
 from tests.integrations.mpi.ranks import fails, in_ranks, program
 from tests.support import ROOT, SCENARIOS, command, runs_of, write
 
@@ -37,7 +36,7 @@ def test_the_example_needs_no_mpi_and_no_compiler_and_solves_its_equation(tmp_pa
     example = [SCENARIOS / f"conjugate-gradient.{end}" for end in ("toml", "py")]
     words = ["--json", "--set", "nodes=3", *example, "--grid", 7, 4, 4, "--iterations", 3]
     [run] = runs_of(command("exec", *words, env=environment))
-    assert [path.suffix for path in (tmp_path / "smp-emu").iterdir()] == [".so"]
+    assert {path.suffix for path in (tmp_path / "smp-emu").iterdir()} == {".so"}
 
     matrix = np.ones((1, 1))
     for n in (7, 4, 4):
@@ -168,7 +167,7 @@ def test_without_the_extra_the_import_says_what_to_install(script, absent, monke
 def test_a_cache_that_cannot_be_written_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(write(tmp_path, "", "a file")))
     with pytest.raises(ImportError, match=r"a file/smp-emu: Not a directory. Set XDG_CACHE_HOME"):
-        stub.built(FUNCTIONS.values())
+        building.stand_in("libmpi.so.12")
 
 
 def test_builds_that_race_leave_one_whole_library(monkeypatch, tmp_path):
@@ -176,11 +175,9 @@ def test_builds_that_race_leave_one_whole_library(monkeypatch, tmp_path):
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with ThreadPoolExecutor(3) as pool:
-        built = set(pool.map(stub.built, [[FUNCTIONS["MPI_Send"]]] * 3))
+        built = set(pool.map(building.stand_in, ["libmpi.so.12"] * 3))
     assert built == set((tmp_path / "smp-emu").iterdir())
-    subprocess.run(
-        [sys.executable, "-c", f"import ctypes; ctypes.CDLL('{built.pop()}').MPI_Send"], check=True
-    )
+    subprocess.run([sys.executable, "-c", f"import ctypes; ctypes.CDLL('{built.pop()}')"], check=True)
 
 
 @in_ranks

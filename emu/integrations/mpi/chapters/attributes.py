@@ -1,9 +1,13 @@
-"""Caching: values that a program or a library keeps on a communicator or a datatype, and their names."""
+"""Caching: values that a program keeps on a communicator, a datatype or a window, and their names."""
 
 from __future__ import annotations
 
-from ctypes import CFUNCTYPE, POINTER, addressof, c_int, c_long
+from collections.abc import Callable
+from ctypes import CFUNCTYPE, POINTER, addressof, byref, c_int, c_long
 from dataclasses import dataclass
+from functools import partial
+from types import NoneType
+from typing import Any
 
 from emu.integrations.mpi import process
 from emu.integrations.mpi.chapters.error_handling import last_used_code
@@ -11,48 +15,75 @@ from emu.integrations.mpi.communicator import MpiComm
 from emu.integrations.mpi.constants import ANY_SOURCE, MAX_OBJECT_NAME, PROC_NULL, TAG_UB, ErrorClass
 from emu.integrations.mpi.datatype import Datatype
 from emu.integrations.mpi.errors import MpiError, known_codes, require
-from emu.integrations.mpi.handles import MpiObject
-from emu.integrations.mpi.signatures import Address, Ints, Text, function, shortened
+from emu.integrations.mpi.handles import Known, MpiObject
+from emu.integrations.mpi.signatures import (
+    FUNCTIONS,
+    IN_FORTRAN,
+    Callback,
+    Handles,
+    Ignored,
+    Long,
+    MpiFunction,
+    OldLong,
+    Text,
+    named,
+    shortened,
+)
 
-Owner = MpiComm | Datatype
-_Copy = CFUNCTYPE(c_int, c_int, c_int, c_long, c_long, POINTER(c_long), POINTER(c_int))
-_Delete = CFUNCTYPE(c_int, c_int, c_int, c_long, c_long)
+Owner = Any  # it has `attributes` and a `name`
+_NO_CALLBACK = Callback(0, False)
 
 
 @dataclass(eq=False)
-class AttributeKey(MpiObject, null=0x24000000, noun="attribute key", error=ErrorClass.KEYVAL):
-    copy: int = 0  # the addresses of the program's callbacks
-    delete: int = 0
+class AttributeKey(MpiObject, null=Known(0x24000000, "", -1), noun="attribute key", error=ErrorClass.KEYVAL):
+    copy: Callback = _NO_CALLBACK
+    delete: Callback = _NO_CALLBACK
     state: int = 0
+    value_of: Callable[[Owner], int] | None = None  # for a predefined one
+    is_address: bool = False  # C gets a predefined value itself, and not a pointer to it
 
 
-# What every communicator has. The program gets the address of an int.
-_BUILT_IN = {
-    AttributeKey().predefine(0x64400000 + number): (c_int(), value)
-    for number, value in {
-        0x1: lambda: TAG_UB,
-        0x3: lambda: PROC_NULL,  # the host
-        0x5: lambda: ANY_SOURCE,  # every rank can read and write files
-        0x7: lambda: 1,  # the clock is global
-        0x9: lambda: process.world.size,  # the size of the universe
-        0xB: last_used_code,
-        0xD: lambda: 0,  # the number of the application
-    }.items()
-}
+def built_in(
+    kind: type[MpiObject], known: Known, value_of: Callable[[Any], int], is_address: bool = False
+) -> None:
+    """An attribute that every object of this kind has."""
+    _owners[AttributeKey(value_of=value_of, is_address=is_address).predefine(known)] = kind
 
 
-def _check_callback(code: int, which: str) -> None:
+_owners: dict[AttributeKey, type[MpiObject]] = {}
+for _number, _value in enumerate(
+    [
+        lambda comm: TAG_UB,
+        lambda comm: PROC_NULL,  # the host
+        lambda comm: ANY_SOURCE,  # every rank can read and write files
+        lambda comm: 1,  # the clock is global
+        lambda comm: process.world.size,  # the size of the universe
+        lambda comm: last_used_code(),
+        lambda comm: 0,  # the number of the application
+    ]
+):
+    built_in(MpiComm, Known(0x64400001 + 2 * _number, "", (0, 1, 2, 3, 6, 5, 4)[_number]), _value)
+
+
+def _call(key: AttributeKey, callback: Callback, owner: Owner, values: list[int], *results: Any) -> None:
+    given = [c_long(value) for value in (callback.handle_of(owner), key.handle, *values)]
+    code = c_int()
+    if callback.in_fortran:
+        pointers = [*given, *results, code]
+        CFUNCTYPE(None, *(POINTER(type(each)) for each in pointers))(callback.address)(*pointers)
+    else:
+        code.value = CFUNCTYPE(c_int)(callback.address)(*given, *map(byref, results))
     if code:
-        error_class = known_codes.get(code, (ErrorClass.OTHER,))[0]
+        error_class = known_codes.get(code.value, (ErrorClass.OTHER,))[0]
         known = ErrorClass(error_class) if error_class in set(ErrorClass) else ErrorClass.OTHER
-        raise MpiError(known, f"an attribute's {which} callback failed")
+        raise MpiError(known, f"an attribute's {'copy' if results else 'delete'} callback failed")
 
 
 def copy_attributes(old: Owner, new: Owner) -> None:
     for key, value in list(old.attributes.items()):
         copied, keep = c_long(), c_int()
-        if key.copy:
-            _check_callback(_Copy(key.copy)(old.handle, key.handle, key.state, value, copied, keep), "copy")
+        if key.copy.address:
+            _call(key, key.copy, old, [key.state, value], copied, keep)
         if keep:
             new.attributes[key] = copied.value
 
@@ -64,84 +95,96 @@ def delete_attributes(owner: Owner) -> None:
 
 def _delete(owner: Owner, key: AttributeKey) -> None:
     require(not key.predefined, ErrorClass.KEYVAL, "a predefined attribute cannot be changed")
-    if key in owner.attributes and key.delete:
-        _check_callback(
-            _Delete(key.delete)(owner.handle, key.handle, owner.attributes[key], key.state), "delete"
-        )
+    if key in owner.attributes and key.delete.address:
+        _call(key, key.delete, owner, [owner.attributes[key], key.state])
     owner.attributes.pop(key, None)
 
 
-@function
-def comm_create_keyval(copy: Address, delete: Address, handle: Ints, state: Address) -> None:
+def _set(owner: Owner, key: AttributeKey, value: int) -> None:
+    _delete(owner, key)
+    owner.attributes[key] = value
+
+
+def _get_in_fortran(owner: Owner, key: AttributeKey) -> tuple[int, bool]:
+    if key.value_of and isinstance(owner, _owners[key]):
+        return key.value_of(owner), True
+    return owner.attributes.get(key, 0), key in owner.attributes
+
+
+def _get(owner: Owner, key: AttributeKey, place: Any) -> bool:
+    value, found = _get_in_fortran(owner, key)
+    if found and key.value_of and not key.is_address:
+        cell = vars(owner).setdefault("cells", {}).setdefault(key, c_long())
+        cell.value, value = value, addressof(cell)
+    if found:  # programs count on their variable staying as it is otherwise
+        c_long.from_address(place).value = value
+    return found
+
+
+def _create_key(copy: Callback, delete: Callback, handle: Handles[AttributeKey], state: int) -> None:
     handle[0] = AttributeKey(copy, delete, state).give()
 
 
-@function
-def comm_free_keyval(handle: Ints) -> None:
+def _free_key(handle: Handles[AttributeKey]) -> None:
     handle[0] = AttributeKey.to_free(handle[0]).release()
 
 
-@function
-def comm_set_attr(comm: MpiComm, key: AttributeKey, value: Address) -> None:
-    _delete(comm, key)
-    comm.attributes[key] = value
+def _set_name(owner: Owner, name: str) -> None:
+    owner.name = shortened(name, MAX_OBJECT_NAME)
 
 
-@function
-def comm_get_attr(comm: MpiComm, key: AttributeKey) -> tuple[Address, bool]:
-    if key in _BUILT_IN:
-        cell, value = _BUILT_IN[key]
-        cell.value = value()
-        return addressof(cell), True
-    return comm.attributes.get(key, 0), key in comm.attributes
+def _offer(names: list[str], owner: dict[str, Any], number: Any) -> None:
+    create, free, put, get, delete = names
+    keyed = owner | {"key": AttributeKey}
+    callbacks = {"copy": Callback, "delete": Callback, "handle": Handles[AttributeKey], "state": number}
+    FUNCTIONS[create] = partial(MpiFunction, _create_key, callbacks)
+    FUNCTIONS[free] = partial(MpiFunction.of, _free_key)
+    FUNCTIONS[put] = partial(MpiFunction, _set, keyed | {"value": number})
+    FUNCTIONS[get] = partial(MpiFunction, _get, keyed | {"place": Ignored}, bool)
+    IN_FORTRAN[get] = partial(MpiFunction, _get_in_fortran, keyed, tuple[number, bool])  # type: ignore[valid-type]
+    FUNCTIONS[delete] = partial(MpiFunction, _delete, keyed)
 
 
-@function
-def comm_delete_attr(comm: MpiComm, key: AttributeKey) -> None:
-    _delete(comm, key)
+def offer_caching(prefix: str, parameter: str, kind: type[MpiObject]) -> None:
+    """The same functions for each kind: MPI_Comm_set_attr, MPI_Type_set_attr and so on."""
+    ends = ("create_keyval", "free_keyval", "set_attr", "get_attr", "delete_attr")
+    _offer([f"MPI_{prefix}_{end}" for end in ends], {parameter: kind}, Long)
+    null_name = f"MPI_{'DATATYPE' if kind is Datatype else prefix.upper()}_NULL"
+    FUNCTIONS[f"MPI_{prefix}_set_name"] = partial(
+        MpiFunction, _set_name, {parameter: kind, "name": str}, NoneType
+    )
+    FUNCTIONS[f"MPI_{prefix}_get_name"] = partial(
+        MpiFunction, lambda owner: owner.name if owner else null_name, {parameter: kind | None}, Text
+    )
+    # MPICH's mpi_f08 calls these
+    FUNCTIONS[f"MPII_{prefix}_get_attr"] = IN_FORTRAN[f"MPI_{prefix}_get_attr"]
+    FUNCTIONS[f"MPII_{prefix}_set_attr"] = FUNCTIONS[f"MPI_{prefix}_set_attr"]
 
 
-@function
-def comm_set_name(comm: MpiComm, name: str) -> None:
-    comm.name = shortened(name, MAX_OBJECT_NAME)
+offer_caching("Comm", "comm", MpiComm)
+offer_caching("Type", "datatype", Datatype)
+_offer(
+    ["MPI_Keyval_create", "MPI_Keyval_free", "MPI_Attr_put", "MPI_Attr_get", "MPI_Attr_delete"],
+    {"comm": MpiComm},
+    OldLong,
+)
 
 
-@function
-def comm_get_name(comm: MpiComm | None) -> Text:
-    return comm.name if comm else "MPI_COMM_NULL"
+def _of_open_mpi(what: str) -> list[str]:
+    return [f"OMPI_C_MPI_{kind}{what}_FN" for kind in ("", "COMM_", "TYPE_", "WIN_")]
 
 
-@function
-def type_create_keyval(copy: Address, delete: Address, handle: Ints, state: Address) -> None:
-    comm_create_keyval(copy, delete, handle, state)
+@named("MPIR_Dup_fn", *_of_open_mpi("DUP"))
+def _keep(owner: Ignored, key: int, state: Long, value: Long) -> tuple[Long, bool]:
+    return value, True
 
 
-@function
-def type_free_keyval(handle: Ints) -> None:
-    comm_free_keyval(handle)
+@named(*_of_open_mpi("NULL_COPY"), *_of_open_mpi("NULL_DELETE"))
+def _do_nothing() -> None:
+    pass
 
 
-@function
-def type_set_attr(datatype: Datatype, key: AttributeKey, value: Address) -> None:
-    _delete(datatype, key)
-    datatype.attributes[key] = value
-
-
-@function
-def type_get_attr(datatype: Datatype, key: AttributeKey) -> tuple[Address, bool]:
-    return datatype.attributes.get(key, 0), key in datatype.attributes
-
-
-@function
-def type_delete_attr(datatype: Datatype, key: AttributeKey) -> None:
-    _delete(datatype, key)
-
-
-@function
-def type_set_name(datatype: Datatype, name: str) -> None:
-    datatype.name = shortened(name, MAX_OBJECT_NAME)
-
-
-@function
-def type_get_name(datatype: Datatype | None) -> Text:
-    return datatype.name if datatype else "MPI_DATATYPE_NULL"
+@named("MPII_Keyval_set_proxy")
+def _set_language(key: AttributeKey) -> None:
+    """MPICH's mpi_f08 says so that the callbacks are Fortran's."""
+    key.copy, key.delete = Callback(key.copy.address, True), Callback(key.delete.address, True)

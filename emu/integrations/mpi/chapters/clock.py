@@ -1,4 +1,4 @@
-"""MPI_Wtime, which is the rank's emulated time, and a `time.sleep` that it notices."""
+"""The rank's emulated time, for MPI_Wtime and an executable's own clocks, and sleep that it notices."""
 
 from __future__ import annotations
 
@@ -7,15 +7,21 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from ctypes import c_double
 from dataclasses import dataclass
 from functools import wraps
+from math import inf
 from types import ModuleType
 
 from emu.errors import EmuError
 from emu.integrations.mpi import process
-from emu.integrations.mpi.signatures import function
+from emu.integrations.mpi.signatures import (
+    Address,
+    Long,
+    named,
+)
 
-_PATIENCE, _SHORTEST_STEP, _OVERSHOOT = 1000, 1e-6, 0.002
+_PATIENCE, _SHORTEST_STEP, _LONGEST_STEP, _OVERSHOOT = 1000, 1e-6, 1e-3, 0.002
 
 
 @dataclass
@@ -32,28 +38,36 @@ _spin = _Spin()
 _host_sleep = time.sleep
 
 
-@function
-def wtime() -> float:
+@named("emu_read_clock")
+def _read_clock(answer: Address) -> None:
+    reading = c_double.from_address(answer)
+    reading.value = inf
+    with suppress(EmuError):  # the job has failed, and a clock has no way to say so
+        reading.value = _now()
+
+
+def _now() -> float:
     global _spin
-    now, caller = process.world.now(), sys._getframe(3)  # above the library's two frames
-    place = (caller.f_code, caller.f_lasti)
+    now, place = process.world.now(), _place()
     if (place, now) != (_spin.place, _spin.latest):
         _spin = _Spin(place, now)
     _spin.readings += 1
     if _spin.readings > _PATIENCE and not process.context.measured:  # else such a loop would never end
         if _spin.readings == _PATIENCE + 1:
             process.world.warn(
-                'compute is "none", but time was made to pass for a loop that waits on MPI_Wtime'
+                'compute is "none", but time was passed for a loop that waits on MPI_Wtime or a clock'
             )
-        process.world.compute(max(_SHORTEST_STEP, _OVERSHOOT * (now - _spin.began)))
+        process.world.compute(min(max(_SHORTEST_STEP, _OVERSHOOT * (now - _spin.began)), _LONGEST_STEP))
         now = process.world.now()
     _spin.latest = now
     return now
 
 
-@function
-def wtick() -> float:
-    return 1e-9
+def _place() -> object:
+    if process.is_compiled:
+        return process.caller
+    caller = sys._getframe(4)  # above the door's frame
+    return caller.f_code, caller.f_lasti
 
 
 def count_sleep() -> None:
@@ -67,8 +81,17 @@ def count_sleep() -> None:
 def _sleep(seconds: float, /) -> None:
     """It takes host time too, since the program may be waiting for something outside the cluster."""
     _host_sleep(seconds)
-    # Other threads sleep beside the main one, so their time must not be added to its time.
-    in_main_thread = os.getpid() == process.pid and threading.current_thread() is threading.main_thread()
-    if in_main_thread and not sys._getframe(1).f_globals.get("__name__", "").startswith("emu."):
+    if not sys._getframe(1).f_globals.get("__name__", "").startswith("emu."):
+        _pass_time(seconds)
+
+
+@named("emu_slept")
+def _slept(nanoseconds: Long) -> None:
+    _pass_time(nanoseconds * 1e-9)
+
+
+def _pass_time(seconds: float) -> None:
+    """Other threads sleep beside the main one, so their time must not be added to its time."""
+    if os.getpid() == process.pid and threading.get_ident() == threading.main_thread().ident:
         with suppress(EmuError):  # the job has failed, which is for the next MPI call to say
             process.world.compute(seconds)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from ctypes import c_int
 from operator import attrgetter
 from typing import Annotated
 
@@ -14,6 +13,7 @@ from emu.integrations.mpi.buffers import (
     Data,
     DataOrInPlace,
     TypedBuffer,
+    at_root,
     even_blocks,
     mixed_blocks,
     uneven_blocks,
@@ -23,11 +23,16 @@ from emu.integrations.mpi.communicator import MpiComm
 from emu.integrations.mpi.constants import ROOT, ErrorClass
 from emu.integrations.mpi.errors import MpiError, require
 from emu.integrations.mpi.request import Steps, collective
+from emu.integrations.mpi.signatures import (
+    Argument,
+)
 
 BlockList = list[TypedBuffer]
 Even = Annotated[BlockList, even_blocks(attrgetter("peers"))]
 Uneven = Annotated[BlockList, uneven_blocks(attrgetter("peers"))]
-Mixed = Annotated[BlockList, mixed_blocks(attrgetter("peers"), c_int)]
+Mixed = Annotated[BlockList, mixed_blocks(attrgetter("peers"), Argument.COUNT)]
+RootsEven = Annotated[BlockList, at_root(even_blocks(attrgetter("peers")))]
+RootsUneven = Annotated[BlockList, at_root(uneven_blocks(attrgetter("peers")))]
 _BYTE = np.dtype(np.uint8)
 
 
@@ -87,7 +92,6 @@ def bcast(data: Data, root: int, comm: MpiComm) -> Steps:
 
 
 def _gather(sent: TypedBuffer | None, blocks: BlockList, root: int, comm: MpiComm, even: bool) -> Steps:
-    blocks = blocks if comm.is_root(root) else []
     own = _own(sent, blocks, comm)
     if comm.remote:
         yield from _between_groups(comm, [] if root == ROOT else [(root, own)], enumerate(blocks))
@@ -100,17 +104,16 @@ def _gather(sent: TypedBuffer | None, blocks: BlockList, root: int, comm: MpiCom
 
 
 @collective
-def gather(sent: DataOrInPlace, blocks: Even, root: int, comm: MpiComm) -> Steps:
+def gather(sent: DataOrInPlace, blocks: RootsEven, root: int, comm: MpiComm) -> Steps:
     return _gather(sent, blocks, root, comm, even=True)
 
 
 @collective
-def gatherv(sent: DataOrInPlace, blocks: Uneven, root: int, comm: MpiComm) -> Steps:
+def gatherv(sent: DataOrInPlace, blocks: RootsUneven, root: int, comm: MpiComm) -> Steps:
     return _gather(sent, blocks, root, comm, even=False)
 
 
 def _scatter(blocks: BlockList, received: TypedBuffer | None, root: int, comm: MpiComm, even: bool) -> Steps:
-    blocks = blocks if comm.is_root(root) else []
     own = _own(received, blocks, comm)
     if comm.remote:
         yield from _between_groups(comm, enumerate(blocks), [] if root == ROOT else [(root, own)])
@@ -124,12 +127,12 @@ def _scatter(blocks: BlockList, received: TypedBuffer | None, root: int, comm: M
 
 
 @collective
-def scatter(blocks: Even, received: DataOrInPlace, root: int, comm: MpiComm) -> Steps:
+def scatter(blocks: RootsEven, received: DataOrInPlace, root: int, comm: MpiComm) -> Steps:
     return _scatter(blocks, received, root, comm, even=True)
 
 
 @collective
-def scatterv(blocks: Uneven, received: DataOrInPlace, root: int, comm: MpiComm) -> Steps:
+def scatterv(blocks: RootsUneven, received: DataOrInPlace, root: int, comm: MpiComm) -> Steps:
     return _scatter(blocks, received, root, comm, even=False)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from emu.integrations.mpi import process
+from emu.integrations.mpi.abi import either
 from emu.integrations.mpi.chapters.attributes import copy_attributes, delete_attributes
 from emu.integrations.mpi.chapters.collectives import barrier
 from emu.integrations.mpi.chapters.groups import MpiGroup, likeness
@@ -13,9 +14,12 @@ from emu.integrations.mpi.communicator import ErrorHandler, MpiComm, context_fro
 from emu.integrations.mpi.constants import CONGRUENT, IDENT, UNDEFINED, ErrorClass
 from emu.integrations.mpi.errors import require
 from emu.integrations.mpi.request import MpiRequest, complete, result_of
-from emu.integrations.mpi.signatures import Ints, function
+from emu.integrations.mpi.signatures import (
+    Handles,
+    function,
+)
 
-_SHARED_MEMORY = 1
+_SHARED_MEMORY = either(1, 0)
 
 
 def meet(comm: MpiComm) -> None:
@@ -135,7 +139,7 @@ def comm_split_type(comm: MpiComm, kind: int, key: int, info: MpiInfo | None) ->
 
 
 @function
-def comm_free(handle: Ints) -> None:
+def comm_free(handle: Handles[MpiComm]) -> None:
     comm = MpiComm.to_free(handle[0])
     delete_attributes(comm)
     comm.leave()
@@ -143,7 +147,7 @@ def comm_free(handle: Ints) -> None:
 
 
 @function
-def comm_disconnect(handle: Ints) -> None:
+def comm_disconnect(handle: Handles[MpiComm]) -> None:
     meet(MpiComm.to_free(handle[0]))
     comm_free(handle)
 

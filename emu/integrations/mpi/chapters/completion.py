@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from ctypes import sizeof
-from dataclasses import replace
 
 from emu.integrations.mpi.constants import STATUS_IGNORE, UNDEFINED, ErrorClass
 from emu.integrations.mpi.datatype import Datatype
 from emu.integrations.mpi.errors import MpiError, require
-from emu.integrations.mpi.request import (
-    CStatus,
-    MpiRequest,
+from emu.integrations.mpi.request import MpiRequest, first_finished
+from emu.integrations.mpi.signatures import (
+    Address,
+    Count,
+    Handles,
+    Indices,
+    Ints,
+    Long,
+    function,
+)
+from emu.integrations.mpi.status import (
+    STATUS_SIZE,
     MpiStatus,
     StatusValue,
-    first_finished,
     read_status,
+    write_error,
     write_status,
 )
-from emu.integrations.mpi.signatures import Address, Ints, Long, function
+
+Requests = Handles[MpiRequest]
 
 
-def _active(count: int, handles: Ints) -> dict[MpiRequest, int]:
+def _active(count: int, handles: Requests) -> dict[MpiRequest, int]:
     """The requests that are under way, each with its position."""
     given = {
         MpiRequest.of(handle): n for n, handle in enumerate(handles[:count]) if handle != MpiRequest.null
@@ -29,7 +37,7 @@ def _active(count: int, handles: Ints) -> dict[MpiRequest, int]:
     return {request: position for request, position in given.items() if request.active}
 
 
-def _retire(handles: Ints, position: int) -> MpiStatus:
+def _retire(handles: Requests, position: int) -> MpiStatus:
     """Report a finished request to the program. Only a persistent one keeps its handle."""
     if handles[position] == MpiRequest.null or not (request := MpiRequest.of(handles[position])).active:
         return MpiStatus()
@@ -38,7 +46,7 @@ def _retire(handles: Ints, position: int) -> MpiStatus:
     return request.outcome()
 
 
-def _retire_several(handles: Ints, positions: Sequence[int], statuses: Address) -> None:
+def _retire_several(handles: Requests, positions: Sequence[int], statuses: Address) -> None:
     failure = None
     for n, position in enumerate(positions):
         status, code = MpiStatus(), 0
@@ -50,25 +58,25 @@ def _retire_several(handles: Ints, positions: Sequence[int], statuses: Address) 
                 failure = MpiError(
                     ErrorClass.IN_STATUS, f"request {position}: MPI_ERR_{error.error_class.name}: {error}"
                 )
-                failure.comm = error.comm
+                failure.owner = error.owner
         if statuses != STATUS_IGNORE:
-            write_status(status, statuses + n * sizeof(CStatus))
-            CStatus.from_address(statuses + n * sizeof(CStatus))[4] = code
+            write_status(status, statuses + n * STATUS_SIZE)
+            write_error(code, statuses + n * STATUS_SIZE)
     if failure:
         raise failure
 
 
-def _any(count: int, handles: Ints, index: Ints, wait: bool) -> MpiStatus | None:
+def _any(count: int, handles: Requests, index: Indices, wait: bool) -> MpiStatus | None:
     index[0] = UNDEFINED
     if not (active := _active(count, handles)):
         return MpiStatus()
     if not (request := first_finished(list(active), wait)):
         return None
     index[0] = active[request]
-    return _retire(handles, index[0])
+    return _retire(handles, active[request])
 
 
-def _some(count: int, handles: Ints, done: Ints, indices: Ints, statuses: Address, wait: bool) -> None:
+def _some(count: int, handles: Requests, done: Ints, indices: Indices, statuses: Address, wait: bool) -> None:
     active, positions = _active(count, handles), list[int]()
     done[0] = 0 if active else UNDEFINED
     while active and (request := first_finished(list(active), wait and not positions)):
@@ -79,51 +87,51 @@ def _some(count: int, handles: Ints, done: Ints, indices: Ints, statuses: Addres
 
 
 @function
-def wait(handle: Ints) -> StatusValue:
+def wait(handle: Requests) -> StatusValue:
     if active := _active(1, handle):
         first_finished(list(active))
     return _retire(handle, 0)
 
 
 @function
-def test(handle: Ints) -> tuple[bool, StatusValue | None]:
+def test(handle: Requests) -> tuple[bool, StatusValue | None]:
     if (active := _active(1, handle)) and not first_finished(list(active), wait=False):
         return False, None
     return True, _retire(handle, 0)
 
 
 @function
-def waitany(count: int, handles: Ints, index: Ints) -> StatusValue | None:
+def waitany(count: int, handles: Requests, index: Indices) -> StatusValue | None:
     return _any(count, handles, index, wait=True)
 
 
 @function
-def testany(count: int, handles: Ints, index: Ints) -> tuple[bool, StatusValue | None]:
+def testany(count: int, handles: Requests, index: Indices) -> tuple[bool, StatusValue | None]:
     status = _any(count, handles, index, wait=False)
     return status is not None, status
 
 
 @function
-def waitall(count: int, handles: Ints, statuses: Address) -> None:
+def waitall(count: int, handles: Requests, statuses: Address) -> None:
     for request in _active(count, handles):
         first_finished([request])
     _retire_several(handles, range(count), statuses)
 
 
 @function
-def testall(count: int, handles: Ints, flag: Ints, statuses: Address) -> None:
+def testall(count: int, handles: Requests, flag: Ints, statuses: Address) -> None:
     flag[0] = all(first_finished([request], wait=False) for request in _active(count, handles))
     if flag[0]:
         _retire_several(handles, range(count), statuses)
 
 
 @function
-def waitsome(count: int, handles: Ints, done: Ints, indices: Ints, statuses: Address) -> None:
+def waitsome(count: int, handles: Requests, done: Ints, indices: Indices, statuses: Address) -> None:
     _some(count, handles, done, indices, statuses, wait=True)
 
 
 @function
-def testsome(count: int, handles: Ints, done: Ints, indices: Ints, statuses: Address) -> None:
+def testsome(count: int, handles: Requests, done: Ints, indices: Indices, statuses: Address) -> None:
     _some(count, handles, done, indices, statuses, wait=False)
 
 
@@ -135,31 +143,31 @@ def request_get_status(request: MpiRequest | None) -> tuple[bool, StatusValue | 
 
 
 @function
-def request_free(handle: Ints) -> None:
+def request_free(handle: Requests) -> None:
     handle[0] = MpiRequest.of(handle[0]).free()
 
 
 @function
-def cancel(handle: Ints) -> None:
+def cancel(handle: Requests) -> None:
     MpiRequest.of(handle[0]).cancel()
 
 
 @function
-def start(handle: Ints) -> None:
+def start(handle: Requests) -> None:
     startall(1, handle)
 
 
 @function
-def startall(count: int, handles: Ints) -> None:
+def startall(count: int, handles: Requests) -> None:
     for request in map(MpiRequest.of, handles[:count]):
         require(request.persistent, ErrorClass.REQUEST, "only a persistent request can be started")
         request.start()
 
 
 @function
-def get_count(status: StatusValue, datatype: Datatype) -> int:
+def get_count(status: StatusValue, datatype: Datatype) -> Count:
     count, rest = divmod(status.nbytes, datatype.size) if datatype.size else (0, status.nbytes)
-    return UNDEFINED if rest or count >= 2**31 else count
+    return UNDEFINED if rest else count
 
 
 @function
@@ -169,16 +177,26 @@ def get_elements_x(status: StatusValue, datatype: Datatype) -> Long:
 
 
 @function
+def get_elements(status: StatusValue, datatype: Datatype) -> Count:
+    return get_elements_x(status, datatype)
+
+
+@function
 def test_cancelled(status: StatusValue) -> bool:
     return status.cancelled
 
 
 @function
 def status_set_cancelled(status: Address, cancelled: bool) -> None:
-    write_status(replace(read_status(status), cancelled=cancelled), status)
+    write_status(read_status(status)._replace(cancelled=cancelled), status)
 
 
 @function
 def status_set_elements_x(status: Address, datatype: Datatype, count: Long) -> None:
     nbytes = count * datatype.size // (datatype.numbers_in(datatype.size) or 1)
-    write_status(replace(read_status(status), nbytes=nbytes), status)
+    write_status(read_status(status)._replace(nbytes=nbytes), status)
+
+
+@function
+def status_set_elements(status: Address, datatype: Datatype, count: Count) -> None:
+    status_set_elements_x(status, datatype, count)

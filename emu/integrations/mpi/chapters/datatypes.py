@@ -9,15 +9,27 @@ from math import prod
 import numpy as np
 from numpy.typing import ArrayLike
 
+from emu.integrations.mpi.abi import either
 from emu.integrations.mpi.chapters.attributes import copy_attributes, delete_attributes
 from emu.integrations.mpi.constants import Combiner, ErrorClass
-from emu.integrations.mpi.datatype import PREDEFINED, Construction, Datatype, joined, placed, resized
+from emu.integrations.mpi.datatype import Construction, Datatype, joined, placed, resized
 from emu.integrations.mpi.errors import MpiError, require
-from emu.integrations.mpi.signatures import Address, Ints, Long, Longs, function
+from emu.integrations.mpi.predefined import PREDEFINED
+from emu.integrations.mpi.signatures import (
+    Address,
+    Count,
+    Counts,
+    Handles,
+    Ints,
+    Long,
+    Longs,
+    function,
+    named,
+)
 
-_ORDER_C, _ORDER_FORTRAN = 56, 57
-_BLOCK, _CYCLIC, _NOT_DISTRIBUTED, _DEFAULT_BLOCK = 121, 122, 123, -49767
-_TYPE_CLASSES = {1: "REAL", 2: "INTEGER", 3: "COMPLEX"}
+_ORDER_C, _ORDER_FORTRAN = either((56, 57), (0, 1))
+_BLOCK, _CYCLIC, _NOT_DISTRIBUTED, _DEFAULT_BLOCK = either((121, 122, 123, -49767), (0, 1, 2, -1))
+_TYPE_CLASSES = {either(1, 2): "REAL", either(2, 1): "INTEGER", 3: "COMPLEX"}
 
 
 def _made(
@@ -37,51 +49,59 @@ def _in_bytes(items: ArrayLike, old: Datatype) -> np.ndarray:
 
 
 @function
-def type_contiguous(count: int, old: Datatype) -> Datatype:
+def type_contiguous(count: Count, old: Datatype) -> Datatype:
     return _made(placed(old, 0, _counted(count)), Combiner.CONTIGUOUS, [count], [], old)
 
 
 @function
-def type_vector(count: int, length: int, stride: int, old: Datatype) -> Datatype:
+def type_vector(count: Count, length: Count, stride: Count, old: Datatype) -> Datatype:
     new = placed(old, np.arange(_counted(count)) * stride * old.extent, length)
     return _made(new, Combiner.VECTOR, [count, length, stride], [], old)
 
 
 @function
-def type_create_hvector(count: int, length: int, stride: Long, old: Datatype) -> Datatype:
+def type_create_hvector(count: Count, length: Count, stride: Long, old: Datatype) -> Datatype:
     new = placed(old, np.arange(_counted(count)) * stride, length)
     return _made(new, Combiner.HVECTOR, [count, length], [stride], old)
 
 
 @function
-def type_indexed(count: int, lengths: Ints, starts: Ints, old: Datatype) -> Datatype:
+def type_indexed(count: Count, lengths: Counts, starts: Counts, old: Datatype) -> Datatype:
     new = placed(old, _in_bytes(starts[:count], old), lengths[:count])
     return _made(new, Combiner.INDEXED, [count, *lengths[:count], *starts[:count]], [], old)
 
 
 @function
-def type_create_hindexed(count: int, lengths: Ints, starts: Longs, old: Datatype) -> Datatype:
+def type_create_hindexed(count: Count, lengths: Counts, starts: Longs, old: Datatype) -> Datatype:
     new = placed(old, starts[:count], lengths[:count])
     return _made(new, Combiner.HINDEXED, [count, *lengths[:count]], starts[:count], old)
 
 
 @function
-def type_create_indexed_block(count: int, length: int, starts: Ints, old: Datatype) -> Datatype:
+def type_create_indexed_block(count: Count, length: Count, starts: Counts, old: Datatype) -> Datatype:
     new = placed(old, _in_bytes(starts[:count], old), length)
     return _made(new, Combiner.INDEXED_BLOCK, [count, length, *starts[:count]], [], old)
 
 
 @function
-def type_create_hindexed_block(count: int, length: int, starts: Longs, old: Datatype) -> Datatype:
+def type_create_hindexed_block(count: Count, length: Count, starts: Longs, old: Datatype) -> Datatype:
     return _made(
         placed(old, starts[:count], length), Combiner.HINDEXED_BLOCK, [count, length], starts[:count], old
     )
 
 
 @function
-def type_create_struct(count: int, lengths: Ints, starts: Longs, handles: Ints) -> Datatype:
+def type_create_struct(count: Count, lengths: Counts, starts: Longs, handles: Handles[Datatype]) -> Datatype:
     old = [Datatype.of(handle) for handle in handles[:count]]
-    new = joined(list(map(placed, old, starts[:count], lengths[:count])))
+    members = list(map(placed, old, starts[:count], lengths[:count]))
+    new = joined([each for each, kind in zip(members, old, strict=True) if kind.size or not kind.predefined])
+    lowers, uppers = (
+        [start for start, kind in zip(starts[:count], old, strict=True) if kind is PREDEFINED[marker]]
+        for marker in ("LB", "UB")
+    )
+    if lowers or uppers:
+        lower = min(lowers, default=new.lower)
+        new = resized(new, lower, max(uppers, default=new.upper) - lower)
     return _made(new, Combiner.STRUCT, [count, *lengths[:count]], starts[:count], *old)
 
 
@@ -109,7 +129,7 @@ def _part_of_array(old: Datatype, axes: Sequence[tuple[int, ArrayLike, ArrayLike
 
 @function
 def type_create_subarray(
-    count: int, sizes: Ints, lengths: Ints, starts: Ints, order: int, old: Datatype
+    count: int, sizes: Counts, lengths: Counts, starts: Counts, order: int, old: Datatype
 ) -> Datatype:
     axes = list(zip(sizes[:count], starts[:count], lengths[:count], strict=True))
     for size, start, length in axes:
@@ -125,7 +145,7 @@ def type_create_darray(
     ranks: int,
     rank: int,
     count: int,
-    sizes: Ints,
+    sizes: Counts,
     ways: Ints,
     blocks: Ints,
     grid: Ints,
@@ -149,15 +169,20 @@ def type_create_darray(
 
 
 @function
-def type_commit(handle: Ints) -> None:
+def type_commit(handle: Handles[Datatype]) -> None:
     Datatype.of(handle[0]).committed = True
 
 
 @function
-def type_free(handle: Ints) -> None:
+def type_free(handle: Handles[Datatype]) -> None:
     if (datatype := Datatype.to_free(handle[0])).references == 1:
         delete_attributes(datatype)
     handle[0] = datatype.release()
+
+
+@function
+def type_size(datatype: Datatype) -> Count:
+    return datatype.size
 
 
 @function
@@ -199,7 +224,8 @@ def type_get_contents(
     types_room: int,
     integers: Ints,
     addresses: Longs,
-) -> list[int]:
+    handles: Handles[Datatype],
+) -> None:
     require(not datatype.predefined, ErrorClass.TYPE, "a predefined datatype has no contents")
     made = datatype.construction
     for values, array in (
@@ -208,7 +234,8 @@ def type_get_contents(
     ):
         for n, value in enumerate(values):
             array[n] = value
-    return [old.give() for old in made.datatypes[:types_room]]
+    for n, old in enumerate(made.datatypes[:types_room]):
+        handles[n] = old.give()
 
 
 @function
@@ -221,3 +248,13 @@ def type_match_size(type_class: int, size: int) -> Datatype:
 @function
 def get_address(location: Address) -> Address:
     return location
+
+
+@named("MPI_Aint_add", gives_value=True)
+def _add(address: Long, distance: Long) -> Long:
+    return address + distance
+
+
+@named("MPI_Aint_diff", gives_value=True)
+def _subtract(address: Long, other: Long) -> Long:
+    return address - other

@@ -6,14 +6,22 @@ import threading
 
 import numpy as np
 
-from emu.integrations.mpi import process
-from emu.integrations.mpi.chapters import infos, messages
+from emu.integrations.mpi import abi, process
+from emu.integrations.mpi.chapters import infos, messages, threads
 from emu.integrations.mpi.chapters.attributes import delete_attributes
-from emu.integrations.mpi.communicator import SELF, WORLD, MpiComm
+from emu.integrations.mpi.communicator import PREDEFINED_COMMS, SELF, WORLD, MpiComm
 from emu.integrations.mpi.constants import ErrorClass
 from emu.integrations.mpi.errors import require
 from emu.integrations.mpi.request import forget_background
-from emu.integrations.mpi.signatures import Address, Long, Text, function
+from emu.integrations.mpi.signatures import (
+    Address,
+    Ignored,
+    Long,
+    Text,
+    function,
+    in_fortran,
+    named,
+)
 from emu.version import VERSION
 
 _allocated: dict[int, np.ndarray] = {}
@@ -21,9 +29,9 @@ _allocated: dict[int, np.ndarray] = {}
 
 def wind_up() -> None:
     """At MPI_Finalize, or at the end of a job that did not call it."""
-    if process.initialized and not process.finalized:
-        for handle in (SELF, WORLD):
-            delete_attributes(MpiComm.of(handle))
+    if process.running:
+        for known in (SELF, WORLD):
+            delete_attributes(PREDEFINED_COMMS[known])
     messages.buffer_detach()
     forget_background()
     process.leave_all()
@@ -37,17 +45,28 @@ def init(argc: Address, argv: Address) -> None:
 @function
 def init_thread(argc: Address, argv: Address, level: int) -> int:
     require(not process.initialized_in_job, ErrorClass.OTHER, "MPI has been initialized already")
-    process.initialized = process.initialized_in_job = True
+    process.initialized = process.running = process.initialized_in_job = True
     process.thread_level, process.main_thread = level, threading.get_ident()
+    threads.follow_if_allowed(level)
     infos.ENVIRONMENT.hints["maxprocs"] = str(process.world.size)
     return level
 
 
+@in_fortran("MPI_Init")
+def _init() -> None:
+    init(0, 0)
+
+
+@in_fortran("MPI_Init_thread")
+def _init_thread(level: int) -> int:
+    return init_thread(0, 0, level)
+
+
 @function
 def finalize() -> None:
-    MpiComm.of(WORLD)  # which fails unless MPI is running
+    MpiComm.of(PREDEFINED_COMMS[WORLD].handle)  # which fails unless MPI is running
     wind_up()
-    process.finalized = True
+    process.running = False
 
 
 @function
@@ -57,12 +76,12 @@ def initialized() -> bool:
 
 @function
 def finalized() -> bool:
-    return process.finalized
+    return process.initialized and not process.running
 
 
 @function
-def abort(comm: int, code: int) -> None:
-    process.world.abort(f"called MPI_Abort with error code {code}", code)
+def abort(comm: Ignored, code: int) -> None:
+    process.abort(f"called MPI_Abort with error code {code}", code)
 
 
 @function
@@ -82,7 +101,7 @@ def get_version() -> tuple[int, int]:
 
 @function
 def get_library_version() -> Text:
-    return f"smp-emu {VERSION}"
+    return f"smp-emu {VERSION}, with the binary interface of {abi.TITLES[abi.chosen]}"
 
 
 @function
@@ -90,13 +109,19 @@ def get_processor_name() -> Text:
     return f"node{process.world.node}"
 
 
-@function
-def pcontrol(level: int) -> None:
+@named("MPI_Pcontrol", gives_value=True)
+def _pcontrol() -> int:
     """It is for profilers. The library itself is meant to do nothing."""
+    return 0
+
+
+@named(*(f"MPIX_Query_{kind}_support" for kind in ("cuda", "hip", "rocm", "ze")), gives_value=True)
+def _takes_buffers_on_gpus() -> int:
+    return 0
 
 
 @function
-def alloc_mem(size: Long, info: int) -> Address:
+def alloc_mem(size: Long, info: Ignored) -> Address:
     require(size >= 0, ErrorClass.ARG, f"the size is {size}")
     block = np.empty(max(size, 1), np.uint8)
     _allocated[block.ctypes.data] = block

@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
-from ctypes import CFUNCTYPE, POINTER, c_int
+from ctypes import CFUNCTYPE, POINTER, c_int, c_long
+from typing import Any
 
 from emu.integrations.mpi import process
-from emu.integrations.mpi.communicator import ERRORS_RETURN, WORLD, ErrorHandler, MpiComm
+from emu.integrations.mpi.communicator import ERRORS_RETURN, PREDEFINED_COMMS, WORLD, ErrorHandler, MpiComm
 from emu.integrations.mpi.constants import MAX_ERROR_STRING, ErrorClass
 from emu.integrations.mpi.errors import known_codes, require
-from emu.integrations.mpi.signatures import Address, Ints, Text, function, shortened
+from emu.integrations.mpi.signatures import (
+    Callback,
+    Handles,
+    Text,
+    function,
+    named,
+    shortened,
+)
 
-_Callback = CFUNCTYPE(None, POINTER(c_int), POINTER(c_int))
+_Callback = CFUNCTYPE(None, POINTER(c_long), POINTER(c_int))
 _LAST_OWN_CODE = 0x3FFFFFFF  # the program's own come after it
 
 
-def notify(comm: object, code: int) -> int:
-    """Tell the communicator's handler of an error, or else the world's. Return the code."""
-    comm = comm or MpiComm.find(WORLD)
-    assert isinstance(comm, MpiComm)
-    if comm.error_handler.callback:
-        comm.error_handler.callback(c_int(comm.handle), c_int(code))
-    elif comm.error_handler is not ERRORS_RETURN or process.finalized:  # then mpi4py shows no message
+def notify(owner: Any, code: int) -> int:
+    """Tell the handler of a communicator, a window or a file, or else the world's. Return the code."""
+    owner = owner or PREDEFINED_COMMS[WORLD]
+    if callback := owner.error_handler.callback:
+        _Callback(callback.address)(c_long(callback.handle_of(owner)), c_int(code))
+    elif owner.error_handler is not ERRORS_RETURN or not process.running:  # then mpi4py shows no message
         message = known_codes[code][1] if code in known_codes else f"code {code}"
-        process.world.abort(f"had a fatal MPI error ({message})", 1)
+        process.abort(f"had a fatal MPI error ({message})")
     return code
 
 
@@ -35,16 +42,18 @@ def _known(code: int) -> tuple[int, str]:
     return known_codes.get(code, (ErrorClass.UNKNOWN, "an unknown error"))
 
 
-@function
-def comm_create_errhandler(callback: Address) -> ErrorHandler:
-    return ErrorHandler(_Callback(callback))
+@named(*(f"MPI_{kind}_create_errhandler" for kind in ("Comm", "Win", "File")), "MPI_Errhandler_create")
+def _create(callback: Callback) -> ErrorHandler:
+    return ErrorHandler(callback)
 
 
+@named("MPI_Errhandler_set")
 @function
 def comm_set_errhandler(comm: MpiComm, handler: ErrorHandler) -> None:
     comm.error_handler = handler
 
 
+@named("MPI_Errhandler_get")
 @function
 def comm_get_errhandler(comm: MpiComm) -> ErrorHandler:
     return comm.error_handler
@@ -56,7 +65,7 @@ def comm_call_errhandler(comm: MpiComm, code: int) -> None:
 
 
 @function
-def errhandler_free(handle: Ints) -> None:
+def errhandler_free(handle: Handles[ErrorHandler]) -> None:
     handle[0] = ErrorHandler.of(handle[0]).release()
 
 

@@ -7,11 +7,15 @@ from collections.abc import Iterable, Sequence
 from emu.integrations.mpi import process
 from emu.integrations.mpi.constants import IDENT, PROC_NULL, SIMILAR, UNDEFINED, UNEQUAL, ErrorClass
 from emu.integrations.mpi.errors import require
-from emu.integrations.mpi.handles import MpiObject
-from emu.integrations.mpi.signatures import Ints, function
+from emu.integrations.mpi.handles import Known, MpiObject
+from emu.integrations.mpi.signatures import (
+    Handles,
+    Ints,
+    function,
+)
 
 
-class MpiGroup(MpiObject, null=0x08000000, noun="group", error=ErrorClass.GROUP):
+class MpiGroup(MpiObject, null=Known(0x08000000, "mpi_group_null", 0), noun="group", error=ErrorClass.GROUP):
     def __init__(self, members: Iterable[int]) -> None:
         self.members = tuple(members)
         self.positions = {member: position for position, member in enumerate(self.members)}
@@ -26,7 +30,7 @@ class MpiGroup(MpiObject, null=0x08000000, noun="group", error=ErrorClass.GROUP)
         return _group(map(self.member, ranks))
 
 
-_EMPTY = MpiGroup(()).predefine(0x48000000)
+_EMPTY = MpiGroup(()).predefine(Known(0x48000000, "mpi_group_empty", 1))
 
 
 def _group(members: Iterable[int]) -> MpiGroup:
@@ -106,5 +110,5 @@ def group_range_excl(group: MpiGroup, count: int, triples: Ints) -> MpiGroup:
 
 
 @function
-def group_free(handle: Ints) -> None:
+def group_free(handle: Handles[MpiGroup]) -> None:
     handle[0] = MpiGroup.of(handle[0]).release()

@@ -6,16 +6,25 @@ from collections.abc import Mapping
 
 from emu.integrations.mpi.constants import MAX_INFO_KEY, MAX_INFO_VALUE, ErrorClass
 from emu.integrations.mpi.errors import require
-from emu.integrations.mpi.handles import MpiObject
-from emu.integrations.mpi.signatures import Address, Ints, function, shortened, write_text
+from emu.integrations.mpi.handles import Known, MpiObject
+from emu.integrations.mpi.signatures import (
+    Handles,
+    Ints,
+    Room,
+    function,
+    in_fortran,
+    shortened,
+)
 
 
-class MpiInfo(MpiObject, null=0x1C000000, noun="info object", error=ErrorClass.INFO):
+class MpiInfo(
+    MpiObject, null=Known(0x1C000000, "mpi_info_null", 0), noun="info object", error=ErrorClass.INFO
+):
     def __init__(self, hints: Mapping[str, str]) -> None:
         self.hints = dict(hints)
 
 
-ENVIRONMENT = MpiInfo({}).predefine(0x5C000001)
+ENVIRONMENT = MpiInfo({}).predefine(Known(0x5C000001, "mpi_info_env", 1))
 
 
 def _checked(key: str) -> str:
@@ -36,7 +45,7 @@ def info_dup(info: MpiInfo) -> MpiInfo:
 
 
 @function
-def info_free(handle: Ints) -> None:
+def info_free(handle: Handles[MpiInfo]) -> None:
     handle[0] = MpiInfo.to_free(handle[0]).release()
 
 
@@ -55,10 +64,26 @@ def info_delete(info: MpiInfo, key: str) -> None:
 
 
 @function
-def info_get(info: MpiInfo, key: str, length: int, value: Address) -> bool:
+def info_get(info: MpiInfo, key: str, length: int, write: Room) -> bool:
     if _checked(key) in info.hints:
-        write_text(shortened(info.hints[key], length + 1), value)
+        write(shortened(info.hints[key], length + 1))
     return key in info.hints
+
+
+@function
+def info_get_string(info: MpiInfo, key: str, room: Ints, write: Room) -> bool:
+    if _checked(key) in info.hints:
+        if room[0]:
+            write(shortened(info.hints[key], room[0]))
+        room[0] = len(info.hints[key].encode()) + 1
+    return key in info.hints
+
+
+@in_fortran("MPI_Info_get_string")
+def _get_string(info: MpiInfo, key: str, room: Ints, write: Room) -> bool:
+    """Its texts have no zero at their ends."""
+    length, room[0] = room[0], len(info.hints.get(key, "").encode()) or room[0]
+    return info_get(info, key, length, write) if length else key in info.hints
 
 
 @function

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from typing import Annotated
 
 import numpy as np
 
@@ -11,9 +12,13 @@ from emu.integrations.mpi.communicator import MpiComm, context_from
 from emu.integrations.mpi.constants import ErrorClass
 from emu.integrations.mpi.errors import require
 from emu.integrations.mpi.request import result_of
-from emu.integrations.mpi.signatures import function
+from emu.integrations.mpi.signatures import (
+    CValue,
+    function,
+)
 
 _LEADERS = -(2**62)  # the leaders' tags start here, apart from the program's and the collectives'
+_Bridge = Annotated[int, CValue((MpiComm,))]  # a handle that only the leaders need to give
 
 
 def _remote(comm: MpiComm) -> tuple[int, ...]:
@@ -37,7 +42,9 @@ def comm_remote_group(comm: MpiComm) -> MpiGroup:
 
 
 @function
-def intercomm_create(comm: MpiComm, leader: int, bridge_handle: int, other_leader: int, tag: int) -> MpiComm:
+def intercomm_create(
+    comm: MpiComm, leader: int, bridge_handle: _Bridge, other_leader: int, tag: int
+) -> MpiComm:
     comm.require_one_group()
     context, news = comm.next_context(), np.empty(0, np.uint8)
     if (

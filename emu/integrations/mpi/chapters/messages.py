@@ -6,15 +6,14 @@ import threading
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from emu.integrations.mpi.abi import either
 from emu.integrations.mpi.buffers import Data, TypedBuffer
-from emu.integrations.mpi.communicator import SELF, MpiComm
+from emu.integrations.mpi.communicator import PREDEFINED_COMMS, SELF, MpiComm
 from emu.integrations.mpi.constants import ANY_SOURCE, ANY_TAG, PROC_NULL, ErrorClass
 from emu.integrations.mpi.errors import MpiError, require
-from emu.integrations.mpi.handles import MpiObject
+from emu.integrations.mpi.handles import Known, MpiObject
 from emu.integrations.mpi.request import (
     MpiRequest,
-    MpiStatus,
-    StatusValue,
     Steps,
     advance_background,
     complete,
@@ -22,12 +21,20 @@ from emu.integrations.mpi.request import (
     result_of,
     sending,
 )
-from emu.integrations.mpi.signatures import Address, Ints, function
+from emu.integrations.mpi.signatures import (
+    Address,
+    Count,
+    Handles,
+    Ignored,
+    function,
+    in_fortran,
+)
+from emu.integrations.mpi.status import MpiStatus, StatusValue
 
 if TYPE_CHECKING:
     from emu.runtime.rank.comm import Handle, Status
 
-_BSEND_OVERHEAD = 96
+_BSEND_OVERHEAD = either(96, 128)
 _FROM_NOBODY = MpiStatus(PROC_NULL)
 _attached: tuple[int, int] | None = None  # the address and size of the buffer for MPI_Bsend
 _matching = threading.Lock()  # no other thread may take a message between its probe and its receive
@@ -102,17 +109,22 @@ def bsend(data: Data, to: int, tag: int, comm: MpiComm) -> Steps:
 
 
 @function
-def buffer_attach(address: Address, size: int) -> None:
+def buffer_attach(address: Address, size: Count) -> None:
     global _attached
     require(not _attached, ErrorClass.BUFFER, "a buffer is attached already")
     _attached = (address, size)
 
 
 @function
-def buffer_detach() -> tuple[Address, int]:
+def buffer_detach() -> tuple[Address, Count]:
     global _attached
     detached, _attached = _attached, None
     return detached or (0, 0)
+
+
+@in_fortran("MPI_Buffer_detach")
+def _detach(buffer: Ignored) -> int:
+    return buffer_detach()[1]
 
 
 @receiving
@@ -162,14 +174,16 @@ def iprobe(source: int, tag: int, comm: MpiComm) -> tuple[bool, StatusValue | No
 
 
 @dataclass(eq=False)
-class MatchedMessage(MpiObject, null=0x2C000000, noun="message", error=ErrorClass.REQUEST):
+class MatchedMessage(
+    MpiObject, null=Known(0x2C000000, "message_null", 0), noun="message", error=ErrorClass.REQUEST
+):
     """One that a probe has taken, so that no other receive can."""
 
     comm: MpiComm | None
     receive: Handle | None
 
 
-_NO_MESSAGE = MatchedMessage(None, None).predefine(0x6C000000)
+_NO_MESSAGE = MatchedMessage(None, None).predefine(Known(0x6C000000, "message_no_proc", 1))
 
 
 def _matched(comm: MpiComm, receive: Handle | None) -> MatchedMessage:
@@ -195,19 +209,19 @@ def improbe(source: int, tag: int, comm: MpiComm) -> tuple[bool, MatchedMessage 
         return True, _matched(comm, _start_receive(status.source, status.tag, comm)), status
 
 
-def _take(data: TypedBuffer, place: Ints) -> tuple[MpiComm, Steps]:
+def _take(data: TypedBuffer, place: Handles[MatchedMessage]) -> tuple[MpiComm, Steps]:
     message = MatchedMessage.of(place[0])
-    place[0], comm = message.release(), message.comm or MpiComm.of(SELF)
+    place[0], comm = message.release(), message.comm or PREDEFINED_COMMS[SELF]
     comm.requests.discard(message)
     return comm, _finish_receive(message.receive, data, comm)
 
 
 @function
-def mrecv(data: Data, place: Ints) -> StatusValue:
+def mrecv(data: Data, place: Handles[MatchedMessage]) -> StatusValue:
     return complete(*_take(data, place))
 
 
 @function
-def imrecv(data: Data, place: Ints) -> MpiRequest:
+def imrecv(data: Data, place: Handles[MatchedMessage]) -> MpiRequest:
     comm, steps = _take(data, place)
     return MpiRequest(comm, lambda: steps, receives=True).start()

@@ -7,7 +7,7 @@ from functools import partial
 from emu.integrations.mpi import process
 from emu.integrations.mpi.constants import ErrorClass
 from emu.integrations.mpi.errors import MpiError
-from emu.integrations.mpi.signatures import register
+from emu.integrations.mpi.signatures import FUNCTIONS, MpiFunction, c_name
 
 
 def _prefixed(prefix: str, names: str) -> list[str]:
@@ -46,13 +46,14 @@ MISSING = {
         *_prefixed("", "open_port close_port publish_name unpublish_name lookup_name"),
     ],
     "a generalized request": _prefixed("grequest_", "start complete"),
-    "a Fortran 90 datatype": _prefixed("type_create_f90_", "integer real complex"),
 }
 
 
-def _refuse(what: str) -> None:
+def refuse(name: str, what: str = "") -> None:
+    if process.is_compiled or not what:  # few programs look at an error code
+        process.abort(f"called {name}, which is not emulated{f' ({what})' if what else ''},")
     if process.called_by_futures():  # an error would end only its thread, and the program would wait for ever
-        process.world.abort(
+        process.abort(
             "cannot spawn workers. Use the ranks that exist, with `emu exec SCENARIO -m mpi4py.futures "
             "SCRIPT` or MPICommExecutor. MPIPoolExecutor called MPI_Comm_spawn"
         )
@@ -61,4 +62,4 @@ def _refuse(what: str) -> None:
 
 for _what, _names in MISSING.items():
     for _name in _names:
-        register(_name, partial(_refuse, _what), {})
+        FUNCTIONS[c_name(_name)] = partial(MpiFunction, partial(refuse, c_name(_name), _what), {})

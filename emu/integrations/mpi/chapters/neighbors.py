@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ctypes import c_long
 from typing import Annotated
 
 from emu.integrations.mpi.buffers import Data, TypedBuffer, even_blocks, mixed_blocks, uneven_blocks
@@ -12,6 +11,9 @@ from emu.integrations.mpi.communicator import MpiComm
 from emu.integrations.mpi.constants import ErrorClass
 from emu.integrations.mpi.errors import require
 from emu.integrations.mpi.request import Steps, collective
+from emu.integrations.mpi.signatures import (
+    Argument,
+)
 
 
 def _sources(comm: MpiComm) -> list[int]:
@@ -28,8 +30,8 @@ EvenIn = Annotated[list[TypedBuffer], even_blocks(lambda comm: len(_sources(comm
 EvenOut = Annotated[list[TypedBuffer], even_blocks(lambda comm: len(_targets(comm)))]
 UnevenIn = Annotated[list[TypedBuffer], uneven_blocks(lambda comm: len(_sources(comm)))]
 UnevenOut = Annotated[list[TypedBuffer], uneven_blocks(lambda comm: len(_targets(comm)))]
-MixedIn = Annotated[list[TypedBuffer], mixed_blocks(lambda comm: len(_sources(comm)), c_long)]
-MixedOut = Annotated[list[TypedBuffer], mixed_blocks(lambda comm: len(_targets(comm)), c_long)]
+MixedIn = Annotated[list[TypedBuffer], mixed_blocks(lambda comm: len(_sources(comm)), Argument.LONG)]
+MixedOut = Annotated[list[TypedBuffer], mixed_blocks(lambda comm: len(_targets(comm)), Argument.LONG)]
 
 
 @collective

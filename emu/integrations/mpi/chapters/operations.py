@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ctypes import CFUNCTYPE, POINTER, c_int, c_long
+from ctypes import CFUNCTYPE, POINTER, c_long
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,17 +12,23 @@ from emu.integrations.mpi import process
 from emu.integrations.mpi.buffers import TypedBuffer
 from emu.integrations.mpi.constants import ErrorClass
 from emu.integrations.mpi.datatype import Datatype
-from emu.integrations.mpi.errors import MpiError, require
-from emu.integrations.mpi.handles import MpiObject
-from emu.integrations.mpi.signatures import Address, Ints, function
+from emu.integrations.mpi.errors import MpiError
+from emu.integrations.mpi.handles import Known, MpiObject
+from emu.integrations.mpi.signatures import (
+    Callback,
+    Handles,
+    function,
+)
 
-_UserFunction = CFUNCTYPE(None, c_long, c_long, POINTER(c_int), POINTER(c_int))
+_UserFunction = CFUNCTYPE(None, c_long, c_long, POINTER(c_long), POINTER(c_long))
 
 
 @dataclass(eq=False)
-class MpiOperation(MpiObject, null=0x18000000, noun="operation", error=ErrorClass.OP):
+class MpiOperation(
+    MpiObject, null=Known(0x18000000, "mpi_op_null", 0), noun="operation", error=ErrorClass.OP
+):
     name: str  # as `comm` has it; empty for the program's own
-    apply: Any
+    apply: Any  # a function of two arrays, or the program's Callback
     kinds: str = ""  # the kinds of numpy type that it is defined for, with "p" for pairs
     commutes: bool = True
 
@@ -70,8 +76,10 @@ class MpiOperation(MpiObject, null=0x18000000, noun="operation", error=ErrorClas
         first, second = (TypedBuffer(each.ctypes.data - lower, count, datatype) for each in scratch)
         first.write(left)
         second.write(right)
+        datatype.give()
+        function, handle = _UserFunction(self.apply.address), c_long(self.apply.handle_of(datatype))
         with process.world.timed():
-            self.apply(first.address, second.address, c_int(count), c_int(datatype.give()))
+            function(first.address, second.address, c_long(count), handle)
         datatype.release()
         return second.read().copy()
 
@@ -84,6 +92,7 @@ def _located(better: np.ufunc) -> Any:
     return apply
 
 
+_IN_FORTRAN = {"minloc": 12, "maxloc": 11}  # Open MPI has these two the other way round
 for _number, _row in enumerate(
     [
         ("max", np.maximum, "iuf"),
@@ -102,27 +111,21 @@ for _number, _row in enumerate(
         ("no_op", None, ""),
     ]
 ):
-    MpiOperation(*_row, commutes=_row[1] is not None).predefine(0x58000001 + _number)
+    MpiOperation(*_row, commutes=_row[1] is not None).predefine(
+        Known(0x58000001 + _number, f"mpi_op_{_row[0]}", _IN_FORTRAN.get(_row[0], _number + 1))
+    )
 
 
 @function
-def op_create(callback: Address, commutes: bool) -> MpiOperation:
-    return MpiOperation("", _UserFunction(callback), commutes=commutes)
+def op_create(callback: Callback, commutes: bool) -> MpiOperation:
+    return MpiOperation("", callback, commutes=commutes)
 
 
 @function
-def op_free(handle: Ints) -> None:
+def op_free(handle: Handles[MpiOperation]) -> None:
     handle[0] = MpiOperation.to_free(handle[0]).release()
 
 
 @function
 def op_commutative(op: MpiOperation) -> bool:
     return op.commutes
-
-
-@function
-def reduce_local(first: Address, second: Address, count: int, handle: int, op: MpiOperation) -> None:
-    left, right = TypedBuffer.of(first, count, handle), TypedBuffer.of(second, count, handle)
-    require(first != second or not left.nbytes, ErrorClass.BUFFER, "the two buffers are the same")
-    op.check(left.datatype)
-    right.write(op.combine(left.datatype, left.read(), right.read()))

@@ -7,9 +7,18 @@ import numpy as np
 from emu.integrations.mpi.buffers import Data, memory
 from emu.integrations.mpi.communicator import MpiComm
 from emu.integrations.mpi.constants import ErrorClass
-from emu.integrations.mpi.datatype import PREDEFINED, Datatype
+from emu.integrations.mpi.datatype import Datatype
 from emu.integrations.mpi.errors import require
-from emu.integrations.mpi.signatures import Address, Ints, Long, Longs, function
+from emu.integrations.mpi.predefined import PREDEFINED
+from emu.integrations.mpi.signatures import (
+    Address,
+    Count,
+    Counts,
+    Ints,
+    Long,
+    Longs,
+    function,
+)
 
 _NARROWER_OUTSIDE = {PREDEFINED["LONG"]: "i4", PREDEFINED["UNSIGNED_LONG"]: "u4", PREDEFINED["WCHAR"]: "u2"}
 
@@ -23,17 +32,17 @@ def _next_bytes(packed: Address, size: int, position: Ints, nbytes: int) -> np.n
 
 
 @function
-def pack(data: Data, packed: Address, size: int, position: Ints, comm: MpiComm) -> None:
+def pack(data: Data, packed: Address, size: Count, position: Counts, comm: MpiComm) -> None:
     _next_bytes(packed, size, position, data.nbytes)[:] = data.read()
 
 
 @function
-def unpack(packed: Address, size: int, position: Ints, data: Data, comm: MpiComm) -> None:
+def unpack(packed: Address, size: Count, position: Counts, data: Data, comm: MpiComm) -> None:
     data.write(_next_bytes(packed, size, position, data.nbytes))
 
 
 @function
-def pack_size(count: int, datatype: Datatype, comm: MpiComm) -> int:
+def pack_size(count: Count, datatype: Datatype, comm: MpiComm) -> Count:
     require(0 <= count * datatype.size < 2**31, ErrorClass.COUNT, f"the count is {count}")
     return count * datatype.size
 
@@ -51,7 +60,7 @@ def _record(datatype: Datatype, outside: bool) -> np.dtype:
 
 
 @function
-def pack_external_size(form: str, count: int, datatype: Datatype) -> Long:
+def pack_external_size(form: str, count: Count, datatype: Datatype) -> Long:
     require(
         form == "external32",
         ErrorClass.UNSUPPORTED_DATAREP,

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from ctypes import POINTER, c_int, c_long
 from itertools import accumulate
 from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from emu.integrations.mpi import by_messages, process
-from emu.integrations.mpi.buffers import TypedBuffer
+from emu.integrations.mpi.buffers import ADDRESS, COUNT, TypedBuffer
 from emu.integrations.mpi.chapters.operations import MpiOperation
 from emu.integrations.mpi.communicator import MpiComm
 from emu.integrations.mpi.constants import IN_PLACE, PROC_NULL, ErrorClass
+from emu.integrations.mpi.datatype import Datatype
 from emu.integrations.mpi.errors import require
 from emu.integrations.mpi.request import Steps, collective
-from emu.integrations.mpi.signatures import CValue
+from emu.integrations.mpi.signatures import (
+    ArrayOf,
+    CValue,
+    function,
+)
 
 
 class Reduction(NamedTuple):
@@ -66,13 +70,11 @@ class Reduction(NamedTuple):
             self.received.write(result)
 
 
-Whole = Annotated[Reduction, CValue((c_long, c_long, c_int, c_int, c_int), Reduction.of)]
-EvenShares = Annotated[
-    Reduction, CValue((c_long, c_long, c_int, c_int, c_int), Reduction.scattered, None, True)
-]
-Shares = Annotated[
-    Reduction, CValue((c_long, c_long, POINTER(c_int), c_int, c_int), Reduction.scattered, None, True)
-]
+_EVEN = (ADDRESS, ADDRESS, COUNT, Datatype, MpiOperation)
+_UNEVEN = (ADDRESS, ADDRESS, ArrayOf(COUNT), Datatype, MpiOperation)
+Whole = Annotated[Reduction, CValue(_EVEN, Reduction.of)]
+EvenShares = Annotated[Reduction, CValue(_EVEN, Reduction.scattered, ("comm",))]
+Shares = Annotated[Reduction, CValue(_UNEVEN, Reduction.scattered, ("comm",))]
 
 
 @collective
@@ -131,3 +133,10 @@ def scan(call: Whole, comm: MpiComm) -> Steps:
 def exscan(call: Whole, comm: MpiComm) -> Steps:
     comm.require_one_group()
     call.deliver((yield from by_messages.scan(comm, call.operand(), call.combine, inclusive=False)))
+
+
+@function
+def reduce_local(call: Whole) -> None:
+    apart = call.sent.address != call.received.address
+    require(apart or not call.sent.nbytes, ErrorClass.BUFFER, "the two buffers are the same")
+    call.deliver(call.combine(call.sent.read(), call.received.read()))

@@ -9,12 +9,18 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from emu.integrations.mpi.abi import either
 from emu.integrations.mpi.chapters.communicators import meet
 from emu.integrations.mpi.communicator import MpiComm
 from emu.integrations.mpi.constants import PROC_NULL, UNDEFINED, UNWEIGHTED, ErrorClass
 from emu.integrations.mpi.errors import MpiError, require
 from emu.integrations.mpi.request import result_of
-from emu.integrations.mpi.signatures import Address, Ints, function
+from emu.integrations.mpi.signatures import (
+    Address,
+    Ignored,
+    Ints,
+    function,
+)
 
 
 class GridTopology(NamedTuple):
@@ -71,8 +77,8 @@ class DistributedTopology(NamedTuple):
 
 Topology = TypeVar("Topology", GridTopology, GraphTopology, DistributedTopology)
 _KINDS = {
-    GraphTopology: (1, "graph"),
-    GridTopology: (2, "Cartesian"),
+    GraphTopology: (either(1, 2), "graph"),
+    GridTopology: (either(2, 1), "Cartesian"),
     DistributedTopology: (3, "distributed graph"),
 }
 
@@ -226,7 +232,7 @@ def dist_graph_create_adjacent(
     outdegree: int,
     targets: Ints,
     target_weights: Address,
-    info: int,
+    info: Ignored,
     reorder: bool,
 ) -> MpiComm | None:
     edges = _edges(comm, indegree, sources, source_weights), _edges(comm, outdegree, targets, target_weights)
@@ -242,7 +248,7 @@ def dist_graph_create(
     degrees: Ints,
     targets: Ints,
     weights: Address,
-    info: int,
+    info: Ignored,
     reorder: bool,
 ) -> MpiComm | None:
     members = _first_ranks(comm, comm.size)
