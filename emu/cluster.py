@@ -14,6 +14,7 @@ import numpy as np
 from emu.common.names import nearest, plain, plain_keys
 from emu.errors import EmuError, MismatchError, ScenarioError
 from emu.integrations import HOOKS
+from emu.integrations.programs import program_named
 from emu.machine.build import build
 from emu.numerics.data import converted
 from emu.numerics.formats import format_name, name_of
@@ -23,7 +24,6 @@ from emu.runtime.parent.capacity import check_tensors
 from emu.runtime.parent.launch import Launch
 from emu.runtime.parent.measure import Measurement
 from emu.runtime.parent.session import Session
-from emu.runtime.protocol import Script
 from emu.scenario.model import Scenario, Source
 from emu.scenario.sections import section
 from emu.schedule.collectives import COLLECTIVES, Goal, usual_spelling
@@ -128,11 +128,11 @@ class Cluster:
         module: bool = False,
         **options: Any,
     ) -> Job:
-        """Run a script, or a `module`, once per rank, as torchrun would. With `check`, a failure raises."""
+        """Run a script, an MPI executable or a `module` once per rank. With `check`, a failure raises."""
         if isinstance(args, str):
             raise ScenarioError(f"a script's arguments are a list, as {args.split()}")
         with self._in_use():
-            work = Script(os.fspath(script), tuple(map(str, args)), module)
+            work = program_named(os.fspath(script), args, module)
             self.last_job = job = self._launch(options).script(work)
         if check:
             job.check()

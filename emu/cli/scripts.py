@@ -10,14 +10,19 @@ from emu.cli.options import ScenarioOptions, SweepOptions
 from emu.cli.output import Outputs
 from emu.cli.sweeps import sweep_and_exit
 from emu.integrations import HOOKS
-from emu.runtime.protocol import Script
+from emu.integrations.programs import program_named
 
 _TAKE_A_VALUE = ("--set", "--clock", "--csv", "--html", "--plot", "--table", "--trace")
 
 
 def exec_command(
     source: ScenarioOptions,
-    script: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python script, or with -m a module.")],
+    script: Annotated[
+        str,
+        typer.Argument(
+            metavar="SCRIPT", help="A Python script, a compiled MPI program, or with -m a module."
+        ),
+    ],
     arguments: Annotated[
         list[str] | None, typer.Argument(metavar="[ARGS]...", help="For the script.")
     ] = None,
@@ -28,9 +33,9 @@ def exec_command(
     *,
     outputs: Outputs,
 ) -> None:
-    """Run a script once per rank, as torchrun would. Everything after SCRIPT is the script's."""
+    """Run a program once per rank, as mpiexec or torchrun would. All after SCRIPT is the program's."""
     loaded = source.load("exec")
-    work = Script(script, tuple(arguments or ()), module)
+    work = program_named(script, arguments or (), module)._replace(runs_again=len(loaded.points) > 1)
     sweep_and_exit(loaded, "exec", outputs, SweepOptions(workers=1), script=work, hooks=HOOKS)
 
 

@@ -45,10 +45,20 @@ UNPACED = Stamp(0.0, 0.0)
 # From the parent to a rank
 
 
+class Host(NamedTuple):
+    """A compiled program. It is started in place of Python, and turns into the launcher by itself."""
+
+    path: str
+    environment: Mapping[str, str]
+    runner: tuple[str, ...]  # a module with `preload` and `run`, and the arguments of the first
+
+
 class Script(NamedTuple):
     name: str  # a file's path, or with `is_module` a module's name
     arguments: tuple[str, ...] = ()
     is_module: bool = False
+    host: Host | None = None
+    runs_again: bool = False  # so what it reads from a pipe must be kept
 
 
 class OneCall(NamedTuple):
@@ -81,6 +91,7 @@ class JobOrder(NamedTuple):
     path: Sequence[str] = ()
     environment: Mapping[str, str] = {}
     logs: Sequence[str] = ()  # files for its standard output and error
+    stdin: str = ""  # the file for its standard input; empty for the parent's own
 
 
 class Attach(NamedTuple):

@@ -232,6 +232,10 @@ class ClusterSettings(Section):
         "drawn anew every `variation_period`.",
     )
     variation_period: Time | None = Field(None, description="How long each draw of link rates lasts.")
+    cores_per_rank: Count = Field(
+        1,
+        description="The cores that a rank's threads have, such as OpenMP's in a compiled program.",
+    )
     cpu_speed: PerNode[Factor] = Field(
         1.0, description="How many times faster than this host a rank runs users' code."
     )

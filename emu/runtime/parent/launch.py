@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from emu.runtime.parent.logs import Logs
 from emu.runtime.parent.measure import dilation_of_calls
 from emu.runtime.parent.processes import RankProcesses
 from emu.runtime.parent.session import Session
+from emu.runtime.parent.spawn import spawn
 from emu.runtime.protocol import JobOrder, Preload, Script
 from emu.scenario.collectives import CallTables
 from emu.scenario.run import RunSettings
@@ -59,10 +61,15 @@ class Launch:
         """In new processes, which end with it."""
         check_script(script)
         path = Path(script.name)
-        code = f"import {script.name}".encode() if script.is_module else path.read_bytes()
+        if script.host:
+            preload = [[script.host.runner[0], "preload", *script.host.runner[1:]]]
+        else:
+            preload = self._preload(
+                f"import {script.name}".encode() if script.is_module else path.read_bytes()
+            )
         self.session.stop()
         try:
-            return self._job(path.name, script, self._preload(code), echo)
+            return self._job(path.name, script, preload, echo)
         finally:
             self.session.stop()
 
@@ -78,10 +85,12 @@ class Launch:
         )
         job.label, job.algorithm, job.correct = label, settings.algorithm.name, self.run.verify or None
         job.wire = None if settings.wire is None else settings.precision().wire.name
+        cores = self.conditions.machine.settings.cores_per_rank
+        start = partial(spawn, work if isinstance(work, Script) else None, cores)
         while True:
             lost = self.conditions.now - began
             try:
-                with self.session.ranks(self.conditions.machine.layout, preload) as processes:
+                with self.session.ranks(self.conditions.machine.layout, preload, start) as processes:
                     self._attempt(processes, job, work, echo)
                 break
             except EmuError as error:
@@ -132,8 +141,10 @@ class Launch:
             )
             for report in job.ranks
         ]
+        again = isinstance(work, Script) and (work.runs_again or run.max_restarts > 0)
         try:
-            driver.drive(orders)
+            with self.session.stdin.for_one_run(processes.folder, again) as stdin:
+                driver.drive([orders[0]._replace(stdin=stdin), *orders[1:]])
         finally:
             if logs:
                 with suppress(OSError):
@@ -178,7 +189,7 @@ def check_script(script: Script) -> None:
     path = Path(script.name)
     if script.is_module and not all(part.isidentifier() for part in script.name.split(".")):
         raise ScenarioError(f'-m takes the name of a module, such as pytest, not "{script.name}"')
-    if not script.is_module and not (path.is_file() and os.access(path, os.R_OK)):
+    if not (script.is_module or script.host) and not (path.is_file() and os.access(path, os.R_OK)):
         raise ScenarioError(f"cannot read the script {path}: there is no such readable file")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
@@ -13,13 +13,15 @@ from emu.planning.plan import Plan
 from emu.planning.planner import Planner
 from emu.runtime.parent.processes import RankProcesses
 from emu.runtime.parent.program import Program
-from emu.runtime.parent.spawn import spawn
+from emu.runtime.parent.spawn import Spawned, spawn
+from emu.runtime.parent.stdin import StandardInput
 from emu.runtime.protocol import Load, Preload
 from emu.schedule.layout import Layout
 
 if TYPE_CHECKING:
     from emu.numerics.replay import Residuals
 
+Start = Callable[[], Spawned]
 _CACHED_PROGRAMS, _CACHED_OPERATIONS = 128, 500_000
 
 
@@ -39,7 +41,7 @@ class Session:
     """Ranks start when first needed, and again after a failure or for another layout."""
 
     def __init__(self) -> None:
-        self.planner = Planner()
+        self.planner, self.stdin = Planner(), StandardInput()
         self._processes: RankProcesses | None = None
         self._loaded: OrderedDict[Plan, LoadedProgram] = OrderedDict()
         self._operations = 0  # of the loaded programs
@@ -50,20 +52,22 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def launch(self, layout: Layout, preload: Preload | None = None) -> RankProcesses:
+    def launch(self, layout: Layout, preload: Preload | None = None, start: Start = spawn) -> RankProcesses:
         """The ranks for this layout, which may still be starting."""
         if self._processes and self._processes.layout != layout:
             self.stop()
         if self._processes is None:
-            self._processes = RankProcesses(spawn(), layout)
+            self._processes = RankProcesses(start(), layout)
             self._processes.launch(preload or [])
         return self._processes
 
     @contextmanager
-    def ranks(self, layout: Layout, preload: Preload | None = None) -> Iterator[RankProcesses]:
+    def ranks(
+        self, layout: Layout, preload: Preload | None = None, start: Start = spawn
+    ) -> Iterator[RankProcesses]:
         """The ranks, for one piece of work. If it fails they are in no known state, and are stopped."""
         try:
-            yield self.launch(layout, preload)
+            yield self.launch(layout, preload, start)
         except BaseException as error:
             refused = isinstance(error, ScenarioError | CheckError)
             if not refused or any(loaded.users for loaded in self._loaded.values()) or not self._settled():

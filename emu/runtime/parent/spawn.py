@@ -11,6 +11,10 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from emu.runtime.protocol import Script
 
 _ENVIRONMENT = {
     # Threads in every rank would swamp the host, and make forking unsafe.
@@ -33,20 +37,31 @@ def python_calling(module: str, function: str, *arguments: int | str) -> list[st
 class Spawned:
     """The launcher's process, and the private folder that holds the cluster's sockets."""
 
-    def __init__(self) -> None:
+    def __init__(self, script: Script | None = None, cores: int = 1) -> None:
         raise_descriptor_limit()
         base = tempfile.gettempdir()
         self.folder = tempfile.mkdtemp(
             prefix="emu-", dir=base if len(os.fsencode(base)) <= _LONGEST_FOLDER else "/tmp"
         )
         self.socket, theirs = socket.socketpair()
+        command = python_calling("emu.runtime.rank.launcher", "main", theirs.fileno(), self.folder)
+        executable, environment = None, os.environ | _ENVIRONMENT
+        if script and script.host:
+            environment |= {
+                "EMU_PYTHON": command[0],
+                "EMU_PYTHON_CODE": command[-1],
+                **script.host.environment,
+            }
+            environment |= {"OMP_NUM_THREADS": str(cores), "MKL_NUM_THREADS": str(cores)}
+            executable, command = script.host.path, [script.name, *script.arguments]
         with theirs:
             # A session of its own, so that Ctrl-C reaches only the parent, which then ends it in order.
             self.process = subprocess.Popen(
-                python_calling("emu.runtime.rank.launcher", "main", theirs.fileno(), self.folder),
-                stdin=subprocess.DEVNULL,
+                command,
+                executable=executable,
+                stdin=None if sys.__stdin__ else subprocess.DEVNULL,  # only rank 0 of a script keeps it
                 pass_fds=[theirs.fileno()],
-                env=os.environ | _ENVIRONMENT,
+                env=environment,
                 start_new_session=True,
             )
 
@@ -75,7 +90,12 @@ def start_early() -> None:
     atexit.register(lambda: _early.pop().close() if _early else None)
 
 
-def spawn() -> Spawned:
+def spawn(script: Script | None = None, cores: int = 1) -> Spawned:
+    if script and script.host:
+        while _early:
+            _early[-1].process.kill()
+            _early.pop().close()
+        return Spawned(script, cores)
     return _early.pop() if _early else Spawned()
 
 

@@ -23,6 +23,7 @@ _OURS = (
 )
 _LIBRARIES = ("torch", "mpi4py", "multiprocessing")
 _short_names: dict[str, str] = {}  # of users' files; empty for a library's
+find_site: Callable[[], str] | None = None  # for a compiled program, which has no frames
 
 
 class Status(NamedTuple):
@@ -113,6 +114,8 @@ def call_site(ours: int = 0) -> str:
 
     The search passes over so many callers that are known to be `ours`.
     """
+    if find_site:
+        return find_site()
     frame: FrameType | None = sys._getframe(1 + ours)
     fallback = None
     while frame:

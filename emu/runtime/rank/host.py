@@ -44,6 +44,8 @@ class RankContext(NamedTuple):
     feedback: bool  # a wire has error feedback
     strict: bool
     warn: Callable[[str], None]  # as `comm.warn`, without joining
+    cpu_cost: float  # emulated seconds for a second of CPU time
+    finish: Callable[[int], None]  # reports the exit status of a process that then ends by itself
 
 
 def world() -> Comm:
@@ -67,8 +69,16 @@ def run_job(agent: Agent) -> None:
     hooks, store = [import_module(name) for name in order.hooks], f"{agent.loop.folder}/store-{order.number}"
     place = (agent.loop.rank, sum(order.sizes), store)
     context = RankContext(
-        world, *place, bool(order.cpu_cost), order.feedback, order.strict, partial(warn, agent)
+        world,
+        *place,
+        bool(order.cpu_cost),
+        order.feedback,
+        order.strict,
+        partial(warn, agent),
+        order.cpu_cost,
+        partial(_finish, agent),
     )
+    _open_input(order.stdin if isinstance(order.work, Script) and not agent.loop.rank else os.devnull)
     if isinstance(order.work, Script):
         _run_script(agent, order.work, hooks, context)
     returned = value = trouble = None
@@ -99,6 +109,18 @@ def _one_call(agent: Agent, work: OneCall) -> None:
         agent.post(work.form, "", None).wanted = False
 
 
+def _open_input(path: str) -> None:
+    if path:
+        with Path(path).open("rb") as file:
+            os.dup2(file.fileno(), 0)
+
+
+def _finish(agent: Agent, status: int) -> None:
+    """Even `os._exit` must hand over the reports and messages that the rank still holds."""
+    agent.unwaited.clear()
+    agent.finish(None, None, status & 0xFF, linger=not status)
+
+
 def _seed() -> None:
     """As in a process of its own: forks would all draw the same numbers. `random` sees to itself."""
     if numpy_random := sys.modules.get("numpy.random"):
@@ -112,13 +134,13 @@ def _run_script(agent: Agent, script: Script, hooks: list[ModuleType], context: 
         with Path(path).open("ab") as log:
             os.dup2(log.fileno(), descriptor)
         stream.reconfigure(line_buffering=True, encoding="utf-8")  # type: ignore[union-attr]
+    if script.host:
+        import_module(script.host.runner[0]).run(context)
     pid = os.getpid()
 
     def leave(status: int) -> NoReturn:
-        """Even `os._exit` must hand over the reports and messages that the rank still holds."""
         if os.getpid() == pid:
-            agent.unwaited.clear()
-            agent.finish(None, None, status & 0xFF, linger=not status)
+            _finish(agent, status)
         _exit(status)
 
     os._exit = leave
