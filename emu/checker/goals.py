@@ -134,7 +134,7 @@ def _namer(schedule: Schedule) -> Callable[[int], str]:
     def name(bits: int) -> str:
         ranks = [str(rank) for at, rank in enumerate(schedule.layout.cluster_ranks) if bits >> at & 1]
         shown = ", ".join(ranks[:8]) + (f" and {len(ranks) - 8} more" if len(ranks) > 8 else "")
-        return f"rank{'s' * (len(ranks) > 1)} {shown}"
+        return f"rank{'s' if len(ranks) > 1 else ''} {shown}"
 
     return name
 

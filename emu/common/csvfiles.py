@@ -128,7 +128,7 @@ def parse_table(path: Path, text: str, is_header: Callable[[list[str]], bool], w
         if at <= line or cells == header:  # files that were joined repeat their header
             continue
         if any(cells[len(names) :]) or (len(cells) > len(names) and not names[-1] and any(cells[-2:])):
-            hint = ' A number with a comma in it needs quotes, as "1,5".' * (delimiter == ",")
+            hint = ' A number with a comma in it needs quotes, as "1,5".' if delimiter == "," else ""
             raise ScenarioError(f"{path}, row {at}: there are more cells than headings.{hint}")
         filled = zip(names, cells + [""] * len(names), strict=False)
         rows.append(TableRow(at, {name: cell for name, cell in filled if name}))

@@ -90,7 +90,7 @@ def _heading(record: Record) -> str:
 
 
 def _wrong(fields: dict[str, Any]) -> str:
-    facts = ["the ranks hold different values"] * (fields.get("ranks_identical") is False)
+    facts = ["the ranks hold different values"] if fields.get("ranks_identical") is False else []
     facts += [f"{fields[key]:,} elements {key}" for key in ("overflowed", "flushed") if fields.get(key)]
     for key in ("max_abs_error", "error_bound", "relative_error"):
         if fields.get(key) is not None:

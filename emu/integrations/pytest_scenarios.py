@@ -37,11 +37,11 @@ class ScenarioFile(pytest.File):
             shown = ", ".join(
                 f"{key}={value}" for key, value in swept if key != f"{point.collective}.algorithm"
             )
-            collective = f"{point.collective} " * (
-                point.collective != "allreduce" and _command(point) == "run"
+            collective = (
+                f"{point.collective} " if point.collective != "allreduce" and _command(point) == "run" else ""
             )
-            seen[name := collective + point.label + f"[{shown}]" * bool(shown)] += 1
-            name += f" #{seen[name]}" * (seen[name] > 1)
+            seen[name := collective + point.label + (f"[{shown}]" if shown else "")] += 1
+            name += f" #{seen[name]}" if seen[name] > 1 else ""
             yield ScenarioPoint.from_parent(self, name=name, point=point)
 
 

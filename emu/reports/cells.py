@@ -52,7 +52,7 @@ def three_digits(value: float) -> str:
 
 
 def counted(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"
+    return f"{number:,} {thing}{'s' if number != 1 else ''}"
 
 
 def span(first: str, last: str) -> str:

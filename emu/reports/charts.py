@@ -39,7 +39,9 @@ class Chart:
 
     @property
     def title(self) -> str:
-        return f"{self.y.title.capitalize()} against {self.x.title}" + f", {self.panel}" * bool(self.panel)
+        return f"{self.y.title.capitalize()} against {self.x.title}" + (
+            f", {self.panel}" if self.panel else ""
+        )
 
 
 TIME = Axis("time", show_time, 10)
@@ -88,8 +90,10 @@ def _along(runs: Runs, settings: SweptSettings, setting: Setting) -> list[Chart]
                 for line in series.values()
             ):
                 left_out = len(rows) - len(sound)
-                note = f"It leaves out {counted(left_out, 'run')} in which the host fell behind." * bool(
-                    left_out
+                note = (
+                    f"It leaves out {counted(left_out, 'run')} in which the host fell behind."
+                    if left_out
+                    else ""
                 )
                 found.append(Chart(x, y, series, phrases(panels, rows[0]), note))
     return found
@@ -111,7 +115,7 @@ def _errors(runs: Runs, settings: SweptSettings) -> list[Chart]:
     points = zip(settings.names(), runs, strict=True)
     series = _series(((name, run.time_s, run.get("relative_error")) for name, run in points), TIME, ERROR)
     exact = sum(run.get("relative_error") == 0 for run in runs)
-    note = f"It leaves out {counted(exact, 'run')} with no error at all." * bool(exact)
+    note = f"It leaves out {counted(exact, 'run')} with no error at all." if exact else ""
     return [Chart(TIME, ERROR, series, note=note)] if series and len(precisions) > 1 else []
 
 

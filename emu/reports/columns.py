@@ -15,7 +15,7 @@ from emu.results.parts import BusiestLink
 
 def table(runs: Runs) -> list[Column]:
     settings = SweptSettings.of(runs)
-    numbers = [Column("#", [str(row) for row in range(1, len(runs) + 1)], True)] * (len(runs) > 1)
+    numbers = [Column("#", [str(row) for row in range(1, len(runs) + 1)], True)] if len(runs) > 1 else []
     varied = [setting.column for setting in settings.varied]
     if any(settings.label.cells):
         varied.insert(bool(settings.named("collective")), settings.label.column)
@@ -66,7 +66,7 @@ def outcomes(runs: Runs) -> Iterator[Column]:
             "lower bound", lambda run: (run.time_s and run.get("lower_bound_s")) or None, show_time
         )
         yield from column("busiest link", "busiest_link", _link, False)
-    estimated = " (estimate)" * any(run.get("errors_sampled") for run in runs)
+    estimated = " (estimate)" if any(run.get("errors_sampled") for run in runs) else ""
     yield from column(f"relative error{estimated}", "relative_error", lambda e: f"{e:.1e}" if e else "0")
     yield from column("proved" if checking else "correct", "correct", lambda ok: "yes" if ok else "NO", False)
     for flag, title in (("host_bound", "host fell behind"), ("diverged", "diverged")):

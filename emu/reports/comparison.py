@@ -51,7 +51,7 @@ def compare(old: Runs, new: Runs, limits: Limits) -> Comparison:
     rows, notes = [], list[str]()
     for key, (name, _) in (before | after | before).items():
         was, now = (side[key][1] if key in side else None for side in (before, after))
-        found = _regressions(was, now, limits) if was and now else ["missing"] * bool(was)
+        found = _regressions(was, now, limits) if was and now else (["missing"] if was else [])
         old_time, new_time = was.time_s if was else None, now.time_s if now else None
         change = new_time / old_time - 1 if old_time and new_time else None
         status = "regressed" if found else "ok" if was else "new"
@@ -93,7 +93,7 @@ def _regressions(was: Record, now: Record, limits: Limits) -> list[str]:
         for field in ("time_s", "relative_error", "accuracy", "correct")
         if was.get(field) is not None and now.get(field) is None
     ]
-    found = [f"no longer has {', '.join(lost)}"] * bool(lost)
+    found = [f"no longer has {', '.join(lost)}"] if lost else []
 
     def pair(field: str) -> tuple[float, float]:
         return (0, 0) if None in (was.get(field), now.get(field)) else (was.get(field), now.get(field))

@@ -44,4 +44,4 @@ def _where(runs: Runs, rows: list[int]) -> str:
         return ""
     if len(rows) == 1:
         return f"row {rows[0]} ({runs[rows[0] - 1].label}): "
-    return f"rows {', '.join(map(str, rows[:6]))}{', ...' * (len(rows) > 6)}: "
+    return f"rows {', '.join(map(str, rows[:6]))}{', ...' if len(rows) > 6 else ''}: "

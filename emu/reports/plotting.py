@@ -87,7 +87,7 @@ def scale(axes: Any, direction: str, axis: Axis, values: list[float], ink: str) 
         drawn.set_major_locator(ticker.FixedLocator(_spaced(sorted(set(values)), axis, axes)))
     drawn.set_major_formatter(lambda value, _: typeset(axis.show(value)))
     drawn.set_minor_locator(ticker.NullLocator())
-    drawn.set_label_text(axis.title + f" ({axis.unit})" * bool(axis.unit), color=ink)
+    drawn.set_label_text(axis.title + (f" ({axis.unit})" if axis.unit else ""), color=ink)
 
 
 def _spaced(values: list[float], axis: Axis, axes: Any) -> list[float]:

@@ -33,7 +33,12 @@ def _call(runs: Runs) -> str:
     dtype, root = shared(runs, "dtype"), shared(runs, "root")
     sizes = {run.get("size_bytes") for run in runs if run.get("dtype")} - {None}
     vector = " of ".join(filter(None, (show_size(sizes.pop()) if len(sizes) == 1 else "", dtype)))
-    parts = [shared(runs, "collective"), vector, shared(runs, "op"), f"root {root}" * (root is not None)]
+    parts = [
+        shared(runs, "collective"),
+        vector,
+        shared(runs, "op"),
+        f"root {root}" if root is not None else "",
+    ]
     for field, words in (("wire", "sent as"), ("accumulate", "accumulated in")):
         if dtype and shared(runs, field) not in (None, dtype):
             parts.append(f"{words} {shared(runs, field)}")
@@ -48,9 +53,9 @@ def _sources(runs: Runs) -> list[str]:
         span = " to ".join(f"{value:g}" for value in dict.fromkeys((dilations[0], dilations[-1])))
         found = [f"measured on the wall clock, in {span} times slow motion"]
     else:
-        found = [f"timed on the {clock} clock"] * bool(clock)
+        found = [f"timed on the {clock} clock"] if clock else []
     if sampled := [run.get("errors_sampled") for run in runs if run.get("errors_sampled")]:
-        least = "at least " * (len(set(sampled)) > 1)
+        least = "at least " if len(set(sampled)) > 1 else ""
         found.append(f"errors estimated from a sample of {least}{min(sampled):,} elements")
     return found
 

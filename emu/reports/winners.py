@@ -44,7 +44,7 @@ def show_lead(lead: float) -> str:
 
 def _axes(settings: SweptSettings) -> list[Setting]:
     """All that tells contests apart. Sizes come last, because ranges and maps run along the last."""
-    found = [settings.label] * (len(set(settings.label.cells)) > 1) + settings.independent
+    found = ([settings.label] if len(set(settings.label.cells)) > 1 else []) + settings.independent
     return sorted(
         found, key=lambda each: (each.numbers is not None, each.title == "size", each.title == "nodes")
     )
@@ -76,7 +76,7 @@ def ranges(runs: Runs) -> list[Column]:
         *(each.column._replace(cells=[each.cells[rows[0]] for rows in stretches]) for each in others),
         Column(along.title, [span(along.cells[rows[0]], along.cells[rows[-1]]) for rows in stretches]),
         Column("winner", [advice[rows[0]] for rows in stretches]),
-        *[Column("runner-up is slower by", margins, True)] * (set(margins) != {ABSENT}),
+        *([Column("runner-up is slower by", margins, True)] if set(margins) != {ABSENT} else []),
     ]
 
 

@@ -47,7 +47,7 @@ class Site(NamedTuple):
     def __str__(self) -> str:
         return (
             Path(self.file).name
-            + f":{self.line}" * bool(self.line)
+            + (f":{self.line}" if self.line else "")
             + (f" ({self.phase})" if self.phase else "")
         )
 

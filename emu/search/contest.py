@@ -32,9 +32,11 @@ class Standings:
 
     def warnings(self, cure: str) -> list[str]:
         """`cure` says how the caller's user raises the budget."""
-        left_out = [f"did not time {', '.join(self.too_large)}"] * bool(self.too_large)
-        left_out += [f"did not try every parameter of {', '.join(self.untuned)}"] * bool(self.untuned)
-        return self.refusals + [f"the search {' and '.join(left_out)}: too large. {cure}"] * bool(left_out)
+        left_out = [f"did not time {', '.join(self.too_large)}"] if self.too_large else []
+        left_out += [f"did not try every parameter of {', '.join(self.untuned)}"] if self.untuned else []
+        return self.refusals + (
+            [f"the search {' and '.join(left_out)}: too large. {cure}"] if left_out else []
+        )
 
 
 def compete(context: Context, given: Sequence[Algorithm], budget: int = BUDGET) -> Standings:

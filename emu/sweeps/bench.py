@@ -133,7 +133,7 @@ class Bench:
         else:
             notes = ["Times are computed (virtual clock). With -c 0, no data moves and nothing is checked."]
         notes.append("There is one run for each size: out-of-place and in-place both show it.")
-        notes += ["#wrong is 1 if any element is wrong."] * bool(self.checks)
+        notes += ["#wrong is 1 if any element is wrong."] if self.checks else []
         notes += [f"{key} = {show(value)}" for key, value in point.variant.swept.items()]
         if (wire := point.call.wire) is not None:
             notes.append(f"Messages travel as {show(wire)}.")

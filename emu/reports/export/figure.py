@@ -51,7 +51,7 @@ def as_figure(runs: Runs, suffix: str) -> tuple[bytes | None, list[str]]:
 
 
 def _first(shown: int, total: int, things: str) -> list[str]:
-    return [f"It shows the first {shown} of {total:,} {things}."] * (shown < total)
+    return [f"It shows the first {shown} of {total:,} {things}."] if shown < total else []
 
 
 def _short(name: str) -> str:
@@ -108,7 +108,9 @@ def _bars(runs: Runs) -> Drawing:
             (
                 name,
                 run.time_s,
-                " (host fell behind)" if run.host_bound else f" ({show(run.status)})" * (run.status != "ok"),
+                " (host fell behind)"
+                if run.host_bound
+                else (f" ({show(run.status)})" if run.status != "ok" else ""),
             )
             for name, run in zip(SweptSettings.of(runs).names(), runs, strict=True)
             if run.time_s is not None

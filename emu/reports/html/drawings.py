@@ -40,11 +40,11 @@ def timeline(run: Record) -> str:
     ticks = "".join(f"<span>{show_time(activity['duration_s'] * share)}</span>" for share in (0, 0.5, 1))
     totals = {"ranks": run.get("ranks") or 0, "links": (run.get("links") or {}).get("used", 0)}
     shown = [
-        f"{'the busiest ' * (kind == 'links')}{len(activity[kind])} of {total:,} {kind}"
+        f"{'the busiest ' if kind == 'links' else ''}{len(activity[kind])} of {total:,} {kind}"
         for kind, total in totals.items()
         if len(activity[kind]) < total
     ]
-    note = f" It shows {' and '.join(shown)}." * bool(shown)
+    note = f" It shows {' and '.join(shown)}." if shown else ""
     note += f" {stand_ins(run)}".rstrip()
     if activity["duration_s"] < 0.9 * (run.get("predicted_s") or 0) and isinstance(run, Training):
         note += " Later steps repeat these."
@@ -76,7 +76,7 @@ def network(run: Record) -> str:
             arrows.append(_arrow(places[source], places[target], kind, width, about))
         elif kind == "hot":
             hot.add(source)
-    note = f" The busiest {len(links)} of {stored['used']:,} links." * (len(links) < stored["used"])
+    note = f" The busiest {len(links)} of {stored['used']:,} links." if len(links) < stored["used"] else ""
     legend = key({"hot": f"busiest, at {percent(most)}", "load": "others"})
     return figure(
         "Network", f"An arrow's width is its link's load.{note}", _graph(places, arrows, hot) + legend
@@ -87,8 +87,10 @@ def trees(run: Record) -> str:
     found = sorted((run.get("plan") or {}).get("trees") or (), key=lambda tree: -tree["share"])
     drawn = [tree for tree in found[:MAX_TREES] if 0 < len(tree["edges"]) <= _MAX_TREE_EDGES]
     if not drawn:
-        return f"<p>Its {len(found)} trees are too large to draw. The JSON lists them.</p>" * any(
-            tree["edges"] for tree in found
+        return (
+            f"<p>Its {len(found)} trees are too large to draw. The JSON lists them.</p>"
+            if any(tree["edges"] for tree in found)
+            else ""
         )
     places = _circle(sorted({name for tree in drawn for edge in tree["edges"] for name in edge}), _RADIUS)
     pictures = []
@@ -97,9 +99,9 @@ def trees(run: Record) -> str:
             _arrow(places[a], places[b], "load", 2.5, f"{text(a)} → {text(b)}") for a, b in tree["edges"]
         ]
         about = f"{percent(tree['share'])} of the tensor, to {text(tree['root'])}"
-        about += "; back along another tree" * bool(tree.get("broadcast_edges"))
+        about += "; back along another tree" if tree.get("broadcast_edges") else ""
         pictures.append(f"<div>{_graph(places, arrows, {tree['root']})}<small>{about}</small></div>")
-    note = f" The largest {len(drawn)} of {len(found)}." * (len(drawn) < len(found))
+    note = f" The largest {len(drawn)} of {len(found)}." if len(drawn) < len(found) else ""
     grid = f'<div class="trees">{"".join(pictures)}</div>'
     return figure("Trees", f"Sums flow along the arrows to the root.{note}", grid, wide=True)
 

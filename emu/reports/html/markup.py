@@ -31,6 +31,6 @@ def html_table(table: list[Column], most: int, bad: Container[int] = ()) -> str:
         return "".join(f"<{tag}{' class=figure' * numeric}>{text(cell)}</{tag}>" for numeric, cell in texts)
 
     shown = range(min(len(table[0].cells), most) if table else 0)
-    rows = "\n".join(f"<tr{' class=bad' * (row in bad)}>{cells('td', row)}</tr>" for row in shown)
+    rows = "\n".join(f"<tr{' class=bad' if row in bad else ''}>{cells('td', row)}</tr>" for row in shown)
     head = f"<thead><tr>{cells('th', None)}</tr></thead>"
     return f'<div class="scroll"><table>{head}<tbody>\n{rows}</tbody></table></div>'

@@ -67,8 +67,10 @@ def page(title: str, about: list[str], sections: dict[str, str], version: str) -
 
 
 def _first(shown: int, total: int) -> str:
-    return f"<p><small>The first {shown:,} of {total:,} runs. --csv has them all.</small></p>" * (
-        shown < total
+    return (
+        f"<p><small>The first {shown:,} of {total:,} runs. --csv has them all.</small></p>"
+        if shown < total
+        else ""
     )
 
 
@@ -102,9 +104,9 @@ def _winners(runs: Runs) -> str:
         figures.append(
             figure(title, "", f'<div class="scroll"><table class="map">{grid}</table></div>', wide=True)
         )
-    return html_table(ranges, MAX_ROWS) * bool(
-        ranges
-    ) + f'<div class="figures">{"".join(figures)}</div>' * bool(figures)
+    return (html_table(ranges, MAX_ROWS) if ranges else "") + (
+        f'<div class="figures">{"".join(figures)}</div>' if figures else ""
+    )
 
 
 def _charts(runs: Runs) -> str:
@@ -118,13 +120,15 @@ def _charts(runs: Runs) -> str:
             f'<li><b style="color:{colour}">{plotting.MARKERS[marker]}</b> {text(name)}</li>'
             for name, (colour, marker) in zip(own, map(plotting.style, own.values()), strict=True)
         )
-        cut = f" It shows the first {len(own)} of {len(chart.series)} series." * (
-            len(own) < len(chart.series)
+        cut = (
+            f" It shows the first {len(own)} of {len(chart.series)} series."
+            if len(own) < len(chart.series)
+            else ""
         )
         figures.append(
             figure(chart.title, chart.note + cut, f'{_chart(chart, own)}<ul class="key">{legend}</ul>')
         )
-    return f'<div class="figures">{"".join(figures)}</div>' * bool(figures)
+    return f'<div class="figures">{"".join(figures)}</div>' if figures else ""
 
 
 def _chart(chart: charts.Chart, styles: dict[str, int]) -> str:
@@ -158,7 +162,7 @@ def _bars(runs: Runs, names: list[str]) -> str:
                 f"{show_time(total)}</span><small>{text(sentences.sentence(run))}</small>\n"
             )
     legend = key({part: word for part, word in words.items() if any(part in parts for parts in split)})
-    scale = "<p><small>Each bar is drawn to its own time.</small></p>" * (not to_scale)
+    scale = "<p><small>Each bar is drawn to its own time.</small></p>" if not to_scale else ""
     return f'{legend}{scale}<div class="bars">{"".join(rows)}</div>{_first(MAX_BARS, len(runs))}'
 
 
@@ -170,7 +174,7 @@ def _details(runs: Runs, names: list[str]) -> str:
         )
         if pictures:
             found.append(
-                f"<details{' open' * (not found)}><summary>{number}. {text(name)}</summary>"
+                f"<details{' open' if not found else ''}><summary>{number}. {text(name)}</summary>"
                 f'<div class="figures">{pictures}</div></details>\n'
             )
     untimed = not any(run.get("activity") for run in runs) and any(run.get("time_s") for run in runs)
@@ -207,7 +211,7 @@ def _facts(run: Record) -> str:
 
 def _machines(machines: list[MachineFacts]) -> str:
     return "".join(
-        f"<details{' open' * (not at)}><summary>{text(machine['heading'])}</summary>"
+        f"<details{' open' if not at else ''}><summary>{text(machine['heading'])}</summary>"
         f"{machine_as_html(machine)}</details>"
         for at, machine in enumerate(machines)
     )
@@ -215,5 +219,5 @@ def _machines(machines: list[MachineFacts]) -> str:
 
 def _scenario(scenario: object) -> str:
     whole = json.dumps(scenario, indent=2, ensure_ascii=False)
-    shown = whole[:_MAX_SCENARIO] + "\n… The JSON has the rest." * (len(whole) > _MAX_SCENARIO)
+    shown = whole[:_MAX_SCENARIO] + ("\n… The JSON has the rest." if len(whole) > _MAX_SCENARIO else "")
     return f"<details><summary>With every default filled in</summary><pre>{text(shown)}</pre></details>"

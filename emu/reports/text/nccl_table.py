@@ -87,7 +87,7 @@ def footer(runs: list[Result], checking: bool) -> str:
     wrong = sum(run.correct is False for run in runs)
     unchecked = sum(run.correct is None or not checking for run in runs)
     verdict = "FAILED" if wrong else "UNCHECKED" if unchecked == len(runs) else "OK"
-    lines = [f"{unchecked} of {len(runs)} rows were not checked."] * (0 < unchecked < len(runs))
+    lines = [f"{unchecked} of {len(runs)} rows were not checked."] if 0 < unchecked < len(runs) else []
     lines += [
         f"Out of bounds values : {wrong} {verdict}",
         f"Avg bus bandwidth    : {fmean(bandwidths(run)[2] for run in runs):g}",

@@ -88,9 +88,9 @@ def _sound(run: Record) -> bool:
 def _time(run: Record) -> str:
     if run.time_s is None:
         return "failed" if run.error else ABSENT
-    doubts = [run.status] * (run.status != "ok") + ["host fell behind"] * bool(run.host_bound)
-    doubts += ["extrapolated"] * bool(run.get("extrapolated"))
-    return show_time(run.time_s) + f" ({', '.join(doubts)})" * bool(doubts)
+    doubts = ([run.status] if run.status != "ok" else []) + (["host fell behind"] if run.host_bound else [])
+    doubts += ["extrapolated"] if run.get("extrapolated") else []
+    return show_time(run.time_s) + (f" ({', '.join(doubts)})" if doubts else "")
 
 
 def _rows(table: Pivot, escape: Callable[[str], str], bold: str) -> list[list[str]]:

@@ -32,7 +32,7 @@ def as_text(runs: Runs) -> str:
 def _profiles(runs: Runs) -> Iterator[str]:
     for number, run in enumerate(runs if len(runs) <= _MAX_PROFILES else (), 1):
         if table := columns.profile(run, _PROFILE_LINES):
-            row = f" in row {number}" * (len(runs) > 1)
+            row = f" in row {number}" if len(runs) > 1 else ""
             yield f"The lines that cost the average rank most{row}:\n\n{aligned(table)}"
 
 
@@ -60,7 +60,7 @@ def _parameters(run: Record) -> str:
 def _numbered(texts: list[str]) -> str:
     """One for each row of the table, but for those that are empty."""
     width = len(str(len(texts)))
-    numbers = [f"{row:>{width}}  " * (len(texts) > 1) for row in range(1, len(texts) + 1)]
+    numbers = [f"{row:>{width}}  " if len(texts) > 1 else "" for row in range(1, len(texts) + 1)]
     return "\n".join(
         fill(text, _WIDTH, initial_indent=number, subsequent_indent=" " * len(number), break_on_hyphens=False)
         for number, text in zip(numbers, texts, strict=True)

@@ -62,7 +62,7 @@ def pipelined(
     )
     rounds, gainful = (chunks, chunks) if chunks else _rounds(context, overlay, trees, seconds, patient)
     advice = f"the trees have {rounds} chunks, to be timed quickly. chunks = {gainful} is faster."
-    warnings = [advice] * (gainful > 4 * rounds)
+    warnings = [advice] if gainful > 4 * rounds else []
     rounds = max(1, min(rounds, context.count))
 
     spans = np.ones(len(trees)) if spans is None else spans / spans.max()
