@@ -9,6 +9,7 @@ from emu.scenario.faults import Fault
 from emu.scenario.levels import Level
 from emu.scenario.schema import Schema, keys_of
 from emu.scenario.sections import section
+from emu.scenario.wiring import NicSlot
 from emu.schedule.collectives import COLLECTIVES
 
 _WORDS = {
@@ -23,7 +24,9 @@ _WORDS = {
 def key_table(name: str) -> str:
     """One table's keys, in Markdown. For `collectives`: each key once, with the tables that have it."""
     models: dict[str, Any] = {table: section(table) for table in COLLECTIVES} if name == "collectives" else {}
-    models = models or {name: {"faults": Fault, "levels": Level, **FABRICS}.get(name) or section(name)}
+    models = models or {
+        name: {"faults": Fault, "levels": Level, "nic_slots": NicSlot, **FABRICS}.get(name) or section(name)
+    }
     rows: dict[str, str] = {}
     for table, model in models.items():
         for key, value in keys_of(table, model).items():
