@@ -57,6 +57,39 @@ def test_hwloc_gives_the_parts_and_says_what_it_assumed(read, version, encoding)
     assert "socket.link_bandwidth = 50 GB/s, numa.memory_bandwidth = 100 GB/s" in built.warnings[0]
 
 
+def test_hwloc_gives_domains_with_unlike_numbers_of_cores(read):
+    built = read(hwloc(cores=(2, 2, 2, 1)), ranks_per_node=7, binding="packed")
+    assert [level[:2] for level in shape(built)] == [
+        ("socket", 2),
+        ("numa", 2),
+        ("l3", 1),
+        ("core", [2, 2, 2, 1]),
+    ]
+
+
+@pytest.mark.parametrize(("version", "rdma", "other"), [("2.0", 3, 2), ("3.0", 48, 3)])
+def test_hwloc_counts_rdma_ports_and_sees_the_link_that_two_share(read, version, rdma, other):
+    def port(bus, driver, inside=""):
+        pci = f'pci_type="0200 [15b3:1017]" pci_busid="0000:{bus}" pci_link_speed="7.88"'
+        return f'<object type="PCIDev" {pci}>{inside}<object type="OSDev" osdev_type="{driver}"/></object>'
+
+    virtual = port("05:00.2", rdma, '<info name="PCIDevice" value="ConnectX-5 Virtual Function"/>')
+    ports = port("05:00.0", rdma) + port("05:00.1", rdma) + virtual + port("06:00.0", other)
+    card, text = '<object type="PCIDev" pci_type="0207 [15b3:1017]"/>', hwloc()
+    text = (
+        text.replace(card, "", 1)
+        .replace(card, ports)
+        .replace("<topology>", f'<topology version="{version}">')
+    )
+    settings = read(text).settings
+    assert (settings.nics, settings.bandwidth) == (2, [7e9])
+    assert [(slot.nics, slot.beside, slot.link_bandwidth) for slot in settings.nic_slots] == [
+        ([0], [2, 3], None),
+        ([1], [2, 3], None),
+        ([0, 1], None, 7.88e9),
+    ]
+
+
 def test_stated_figures_win_and_are_no_longer_called_assumed(read):
     built = read(hwloc(), levels=[{"name": "socket", "link_bandwidth": "7 GB/s"}], bandwidth="1 GB/s")
     assert shape(built)[:2] == [("socket", 2, 7e9), ("numa", 2, None)]
@@ -67,6 +100,7 @@ def test_stated_figures_win_and_are_no_longer_called_assumed(read):
 def test_nccl_gives_gpus_on_nvlink_or_under_pcie(read):
     written = read(nccl())
     assert (shape(written), written.settings.nics) == ([("gpu", 4, 300e9)], 2)
+    assert "taken for A100 SXM 80 GB by the age of their PCIe" in written.warnings[0]
     assert "gpu.link_bandwidth = 300 GB/s" in written.warnings[0]
     dumped = read(nccl('<gpu sm="90"><nvlink count="18" tclass="0x068000"/></gpu>', '<net speed="400000"/>'))
     assert (shape(dumped), dumped.settings.bandwidth) == ([("gpu", 4, 450e9)], [50e9])
@@ -95,7 +129,7 @@ def test_the_file_is_found_beside_its_scenario_and_its_result_runs_again(tmp_pat
         ("", "not valid XML"),
         ("<system/>", "lists no GPUs"),
         ("<topology/>", "lists no cores"),
-        (hwloc(cores=(2, 2, 2, 1)), "parts of 3 to 4 cores"),
+        (nccl('<gpu sm="90"><nvlink count="-1"/></gpu>'), "is no number"),
         (hwloc().replace("4096", "many"), "is no number"),
         ("<system>" + " " * 2**23 + "</system>", "larger than the limit"),
     ],
