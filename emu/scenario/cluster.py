@@ -111,8 +111,8 @@ class ClusterSettings(Section):
     )
     node_file: str | None = Field(
         None,
-        description="The XML of `lstopo --of xml` or of NCCL's topology, which fills in `levels` and `nics`. "
-        "Beside it, each of `levels` changes the file's level of that name.",
+        description="The XML of `lstopo --of xml`, NCCL or RCCL, or the output of `nvidia-smi topo -m`. "
+        "It fills in `levels` and `nics`. Beside it, each of `levels` changes its level of that name.",
     )
     binding: Annotated[Literal["spread", "packed", "cyclic"], Name] = Field(
         "spread",
