@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from emu.machine.fabric import Fabric, Resources
 from emu.machine.interconnect import Interconnect
 from emu.machine.nic_slots import NicSlots
-from emu.machine.routes import Hop, Routes
+from emu.machine.routes import Hop, Routes, only
 from emu.schedule.layout import Layout
 
 
@@ -24,7 +25,9 @@ class Access(NamedTuple):
 class Inside:
     """Numbered from `first` on: the links between parts, the NICs' slots, the cores, and the memories."""
 
-    def __init__(self, fabric: Fabric, layout: Layout, first: int) -> None:
+    def __init__(self, fabric: Fabric, layout: Layout, first: int, memory_load: float) -> None:
+        """`memory_load`: what each byte of a message between nodes adds to the memory at each end."""
+        self._memory_load = memory_load
         self._fabric, self._layout, self._parts = fabric, layout, layout.parts
         self.levels = levels = fabric.settings.levels or []
         self.links = Interconnect(fabric, layout, first)
@@ -51,20 +54,34 @@ class Inside:
         """Whether work costs the same wherever in a node its data lies."""
         return not (self.links or self.caches or self.memory_level >= 0)
 
-    @property
+    @cached_property
     def contended(self) -> np.ndarray:
-        """For each node, whether its cores together can fill its memory: a reduction loads it threefold."""
-        return 3 * self._fabric.per_node("core_bandwidth") * self._layout.sizes > self.memory_bandwidth
+        """For each node, whether its cores and NICs can fill its memory. A reduction loads it threefold."""
+        most = 3 * self._fabric.per_node("core_bandwidth") * self._layout.sizes
+        if self._memory_load and self._layout.nodes > 1:
+            most = most + 2 * self._memory_load * self._fabric.nic_rate() * self._parts.nics
+        return most > self.memory_bandwidth
 
-    def _part(self, node: np.ndarray, part: np.ndarray, level: int) -> np.ndarray:
-        """Among all nodes' parts of this level, those that hold these innermost ones."""
-        return node * self._parts.total(level) + self._parts.around(part, level)
+    def _memory(self, node: np.ndarray, home: np.ndarray) -> np.ndarray:
+        """The memory of these innermost parts."""
+        if self.memory_level < 0:
+            return self._first_memory + node
+        return (
+            self._first_memory
+            + node * self._parts.total(self.memory_level)
+            + self._parts.around(home, self.memory_level)
+        )
 
     def to_nic(
         self, node: np.ndarray, part: np.ndarray, nic: np.ndarray, inwards: np.ndarray | bool
     ) -> list[Hop]:
-        """From an innermost part to one of its node's NICs, or `inwards` from the NIC."""
-        return self.links.to_nic(node, part, nic, inwards) + self.slots.hops(node, nic, inwards)
+        """From an innermost part's memory to one of its node's NICs, or `inwards` from the NIC."""
+        hops = self.slots.hops(node, nic, inwards)
+        if self.links:
+            hops += self.links.to_nic(node, part, nic, inwards)
+        if self._memory_load and (self.memory_level >= 0 or self.contended.any()):
+            hops.append((self._memory(node, part), self._memory_load))
+        return hops
 
     def effort(self, rank: np.ndarray, served: np.ndarray) -> np.ndarray:
         """A byte's core time, as a share of the usual, if each level's cache serves this share of it."""
@@ -76,33 +93,46 @@ class Inside:
         return effort
 
     def work(
-        self, rank: np.ndarray, source: Access, target: Access, reduces: np.ndarray, effort: np.ndarray
+        self,
+        rank: np.ndarray,
+        source: Access,
+        target: Access,
+        reduces: np.ndarray,
+        effort: np.ndarray,
+        source_node: np.ndarray | None = None,
     ) -> Routes:
-        """The routes of copies and reductions. `effort` is a byte's core time, as a share of the usual."""
+        """The routes of copies and reductions. `effort` is a byte's core time, as a share of the usual.
+
+        In a domain, the source may lie in another node.
+        """
         node = self._layout.node_of[rank]
         hops: list[Hop] = [(self.first_core + rank, effort)]
-        if self.memory_level < 0:  # a reduction reads its target before it writes it
-            hops.append((self._first_memory + node, 1 - source.cached + (1 + reduces) * (1 - target.cached)))
-        else:
-            for view, times in ((source, 1), (target, 1 + reduces)):
-                memory = self._first_memory + self._part(node, view.home, self.memory_level)
-                hops.append((memory, times * (1 - view.cached)))
-        if self.uniform:
-            return Routes.of(len(rank), hops)
-        own = self._layout.places.part[rank]
-        hops += self.links.hops(node, source.home, own, source.near) + self.links.hops(node, own, target.home)
-        hops += [
-            (link, weight * reduces) for link, weight in self.links.hops(node, target.home, own, target.near)
-        ]
+        if self.uniform:  # a reduction reads its target before it writes it
+            return Routes.of(len(rank), [*hops, (self._first_memory + node, 2 + reduces)])
+        own, far = self._layout.places.part[rank], node if source_node is None else source_node
+        hops.append((self._memory(far, source.home), 1 - source.cached))
+        hops.append((self._memory(node, target.home), (1 + reduces) * (1 - target.cached)))
+        fetching = self.links.hops(node, source.home, own, source.near)
+        if (remote := far != node).any():
+            switched = self.links.to_switch(far, source.home, False) + self.links.to_switch(node, own, True)
+            fetching = only(~remote, fetching) + only(remote, switched)
+        hops += fetching + self.links.hops(node, own, target.home)
+        hops += only(reduces, self.links.hops(node, target.home, own, target.near))
         return Routes.of(len(rank), hops).merged()
 
+    @cached_property
+    def cpu_links(self) -> np.ndarray:
+        """The PCIe links that lead through a CPU."""
+        return np.concatenate((self.links.through_cpu(), self.slots.through_cpu()))
+
     def sync_overhead(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
-        """Between ranks of one node: that of the outermost level that is crossed, and states one."""
+        """Between ranks of one domain: that of the outermost level that is crossed, and states one."""
         seconds = self._fabric.per_node("sync_overhead")[self._layout.node_of[source]]
         for at, level in reversed(list(enumerate(self.levels))):
             if level.sync_overhead is not None:
                 here, there = (self._parts.around(self._layout.places.part[r], at) for r in (source, target))
-                seconds = np.where(here != there, level.sync_overhead, seconds)
+                apart = self._layout.node_of[source] != self._layout.node_of[target]
+                seconds = np.where((here != there) | apart, level.sync_overhead, seconds)
         return seconds
 
     def owner(self, link: int) -> Interconnect | NicSlots:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.machine.fabric import Cut, Fabric, Resources
+from emu.machine.fabric import Fabric, Resources
 from emu.machine.routes import Hop
 from emu.machine.wires import Wires
 from emu.scenario.levels import Level
@@ -21,7 +21,7 @@ _CPU_LEVELS = ("cpu", "socket", "numa")
 _FASTEST_PCIE = 130e9  # PCIe 6 x16. NVLink begins above it.
 
 
-class _Links(NamedTuple):
+class Links(NamedTuple):
     """Of one level, the same in every node. On a switch, a part's link out is followed by its link in."""
 
     first: int
@@ -42,7 +42,7 @@ class Interconnect:
         self._levels = levels = fabric.settings.levels or []
         self._outermost_cache = next((at for at, level in enumerate(levels) if level.cache_size), -1)
         self.resources: list[Resources] = []
-        self._links: dict[int, _Links] = {}
+        self.of_level: dict[int, Links] = {}
         wires = {
             at: Wires(links, level.link_bandwidth)
             for at, level in enumerate(levels)
@@ -50,15 +50,15 @@ class Interconnect:
         }
         for at, level in enumerate(levels):
             if at in wires:
-                links_of_level = _Links(first, wires[at].rates, wires[at], False, False)
+                links_of_level = Links(first, wires[at].rates, wires[at], False, False)
             elif level.wiring == "switch" and level.link_bandwidth and self._is_crossed(at, wires):
                 crosses_cpu, leads_to_nics = _place_in_pcie_tree(levels, at)
                 rates = np.repeat(np.broadcast_to(level.link_bandwidth, self._parts.total(at)), 2)
                 rates = rates * THROUGH_A_CPU if crosses_cpu else rates
-                links_of_level = _Links(first, rates, None, crosses_cpu, leads_to_nics)
+                links_of_level = Links(first, rates, None, crosses_cpu, leads_to_nics)
             else:
                 continue
-            self._links[at] = links_of_level
+            self.of_level[at] = links_of_level
             capacity = np.tile(links_of_level.rates, layout.nodes)
             self.resources.append(Resources(f"{level.name}.link_bandwidth", capacity))
             first += len(capacity)
@@ -72,7 +72,7 @@ class Interconnect:
         return below is not None and not (level + 1 in wires and wires[level + 1].reaches.all())
 
     def __bool__(self) -> bool:
-        return bool(self._links)
+        return bool(self.of_level)
 
     def hops(
         self, node: np.ndarray, source: np.ndarray, target: np.ndarray, near: np.ndarray | float = 0.0
@@ -86,9 +86,9 @@ class Interconnect:
     def _by_level(
         self, node: np.ndarray, source: np.ndarray, target: np.ndarray, near: np.ndarray | float = 0.0
     ) -> dict[int, list[Hop]]:
-        hops: dict[int, list[Hop]] = {level: [] for level in self._links}
+        hops: dict[int, list[Hop]] = {level: [] for level in self.of_level}
         climbing = np.ones(len(source), bool)  # until wires have taken a flow to its goal
-        for level, links in reversed(self._links.items()):
+        for level, links in reversed(self.of_level.items()):
             here, there = self._parts.around(source, level), self._parts.around(target, level)
             share = 1 - near if level <= self._outermost_cache else 1.0
             if links.wires:
@@ -109,16 +109,16 @@ class Interconnect:
         """From an innermost part to one of its node's NICs, or `inwards` from the NIC."""
         beside = np.clip(part, *self._parts.served_by(nic))
         hops = self._by_level(node, np.where(inwards, beside, part), np.where(inwards, part, beside))
-        for level, links in self._links.items():
+        for level, links in self.of_level.items():
             if links.leads_to_nics:  # to a NIC that hangs above this level, the way climbs and stays there
-                above, ((out, crosses), (into, _)) = ~self._holds_nic(level, nic), hops[level]
+                above, ((out, crosses), (into, _)) = ~self.holds_nic(level, nic), hops[level]
                 last = links.of(
                     node, 2 * self._parts.around(np.where(crosses, part, beside), level) + inwards
                 )
                 hops[level] = [(out, crosses * ~above), (into, crosses * ~above), (last, above)]
         return [hop for of_level in hops.values() for hop in of_level]
 
-    def _holds_nic(self, level: int, nic: np.ndarray) -> np.ndarray:
+    def holds_nic(self, level: int, nic: np.ndarray) -> np.ndarray:
         """Whether each NIC hangs inside one part of this level. None hangs inside a GPU."""
         first, last = (self._parts.around(end, level) for end in self._parts.served_by(nic))
         return (first == last) & ("gpu" not in self._parts.names[: level + 1])
@@ -127,21 +127,26 @@ class Interconnect:
         """From an innermost part to the switch between the outermost ones, or `down` the other way."""
         return [
             (links.of(node, 2 * self._parts.around(part, level) + down), 1.0)
-            for level, links in self._links.items()
+            for level, links in self.of_level.items()
             if not links.wires
         ]
 
-    @property
-    def outermost_rate(self) -> float:
-        """What all of a node's parts together can send to the switch between them."""
-        return float(self._links[0].rates.sum() / 2)
-
     def crosses_cpu(self, level: int) -> bool:
-        return level in self._links and self._links[level].crosses_cpu
+        return level in self.of_level and self.of_level[level].crosses_cpu
+
+    def through_cpu(self) -> np.ndarray:
+        """The links of all such levels."""
+        nodes, found = self._layout.nodes, [np.zeros(0, int)]
+        found += [
+            links.first + np.arange(nodes * len(links.rates))
+            for links in self.of_level.values()
+            if links.crosses_cpu
+        ]
+        return np.concatenate(found)
 
     def wire_rates(self, level: int) -> list[float] | None:
         """The least and the most between two parts that are joined directly, if any are."""
-        wires = self._links[level].wires if level in self._links else None
+        wires = self.of_level[level].wires if level in self.of_level else None
         return [float(wires.rates.min()), float(wires.rates.max())] if wires else None
 
     def part_rates(self) -> np.ndarray:
@@ -149,17 +154,17 @@ class Interconnect:
         source, target = np.indices((self._parts.innermost,) * 2).reshape(2, -1)
         rates = np.full(len(source), inf)
         for level, hops in self._by_level(np.zeros_like(source), source, target).items():
-            links = self._links[level]
+            links = self.of_level[level]
             for link, weight in hops:
                 rates = np.minimum(rates, np.where(weight, links.rates[link - links.first], inf))
         return rates.reshape(self._parts.innermost, -1)
 
     def links_of(self, name: str, ranks: range) -> list[int]:
         """The links, both ways, of the parts of this level that hold these ranks."""
-        level = next((at for at in self._links if self._levels[at].name == name), None)
+        level = next((at for at in self.of_level if self._levels[at].name == name), None)
         if level is None:
             return []
-        links, parts = self._links[level], self._parts.around(self._layout.places.part[ranks], level)
+        links, parts = self.of_level[level], self._parts.around(self._layout.places.part[ranks], level)
         if links.wires:
             touches = np.isin(links.wires.source, parts) | np.isin(links.wires.target, parts)
         else:
@@ -168,14 +173,14 @@ class Interconnect:
 
     def _find(self, link: int) -> tuple[int, str, int]:
         """A link's level, the name of its node, and its number there."""
-        level = max(at for at, links in self._links.items() if links.first <= link)
-        node, number = divmod(link - self._links[level].first, len(self._links[level].rates))
+        level = max(at for at, links in self.of_level.items() if links.first <= link)
+        node, number = divmod(link - self.of_level[level].first, len(self.of_level[level].rates))
         return level, self._fabric.node_names[node], number
 
     def link_ends(self, link: int) -> tuple[str, str]:
         level, node, number = self._find(link)
         name = self._levels[level].name
-        if wires := self._links[level].wires:
+        if wires := self.of_level[level].wires:
             return f"{node} {name} {wires.source[number]}", f"{node} {name} {wires.target[number]}"
         part, entering = divmod(number, 2)
         above = f"{node} {self._levels[level - 1].name} {self._parts.parents(level)[part]}" if level else node
@@ -184,54 +189,9 @@ class Interconnect:
 
     def link_name(self, link: int) -> str:
         (level, node, number), ends = self._find(link), self.link_ends(link)
-        if self._links[level].wires:
+        if self.of_level[level].wires:
             return f"{ends[0]} → {ends[1].removeprefix(f'{node} ')}"
         return f"{ends[1]} in" if number % 2 else f"{ends[0]} out"
-
-    def cuts(self, uses_nics: bool) -> list[Cut]:
-        """The ranks by their parts of each level that has links."""
-        layout, parts, cuts = self._layout, self._parts, []
-        nic_rate = self._fabric.nic_rate() if uses_nics else np.zeros(layout.nodes)
-        for level in self._links:
-            nics = self._nics_of_parts(level)
-            rates = (self._most_leaving(level) + np.where(nics, nic_rate[:, None], 0) * nics).ravel()
-            cuts.append(Cut(layout.part_of(parts.names[level]), rates, rates))
-        return cuts
-
-    def _nics_of_parts(self, level: int) -> np.ndarray:
-        """For each part of a level, how many NICs its data reaches without crossing its links."""
-        nic, every = np.arange(self._parts.nics), np.arange(self._parts.total(level))[:, None]
-        first, last = (self._parts.around(end, level) for end in self._parts.served_by(nic))
-        inside = self._holds_nic(level, nic) | (not self._links[level].leads_to_nics)
-        return ((first <= every) & (every <= last) & inside).sum(axis=1)
-
-    def _most_leaving(self, level: int) -> np.ndarray:
-        """For each part of a level, what its links and the wires of the parts inside it carry together."""
-        parts, links = self._parts, self._links[level]
-        most = self._way_above(level, links.wires) if links.wires else links.rates[::2].copy()
-        holder = np.arange(parts.total(level))
-        for at in range(level, len(self._levels)):
-            holder = holder[parts.parents(at)] if at > level else holder
-            if at in self._links and (wires := self._links[at].wires):
-                leaves = (holder[wires.source] != holder[wires.target]) & self._in_use(at, wires)
-                most += np.bincount(holder[wires.source], wires.rates * leaves, len(most))
-        return most
-
-    def _way_above(self, level: int, wires: Wires) -> np.ndarray:
-        """The most that each part of a wired level gets out by the level above."""
-        if wires.reaches.all() and (level == 0 or 0 not in self._links):
-            return np.zeros(len(wires.reaches))
-        above = self._links.get(level - 1)
-        if above is None or above.wires:
-            return np.full(len(wires.reaches), inf)
-        return above.rates[::2][self._parts.parents(level)]
-
-    def _in_use(self, level: int, wires: Wires) -> np.ndarray:
-        """Within one node, data only takes the ways between parts that hold ranks."""
-        if self._layout.nodes > 1:
-            return np.ones(len(wires.rates), bool)
-        held = np.unique(self._parts.around(self._layout.places.part, level))
-        return np.isin(np.arange(len(wires.rates)), [step[np.ix_(held, held)] for step in wires.steps])
 
 
 def _place_in_pcie_tree(levels: Sequence[Level], at: int) -> tuple[bool, bool]:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from emu.errors import CapacityError, ScenarioError
-from emu.machine.cuts_between_nodes import cuts_between_nodes
 from emu.machine.fabric import Cut, Fabric
 from emu.machine.inside import Access, Inside
 from emu.machine.message_time import MessageTime
-from emu.machine.routes import Hop, Routes
+from emu.machine.node_cuts import cuts_between_nodes, cuts_inside
+from emu.machine.routes import Routes, only
 from emu.results.parts import LinkLoads
 from emu.scenario.cluster import MAX_RANKS, ClusterSettings
 from emu.scenario.levels import Level
@@ -58,7 +58,7 @@ class Machine:
         self.memory = None if settings.memory is None else self.per_node("memory")
 
         self.network_links = sum(len(kind.capacity) for kind in fabric.resources)
-        self.inside = Inside(fabric, self.layout, self.network_links)
+        self.inside = Inside(fabric, self.layout, self.network_links, self.software.memory_load)
         self.links = self.first_core = self.inside.first_core
         self.memory_bandwidth = self.inside.memory_bandwidth
         kinds = fabric.resources + self.inside.resources
@@ -76,19 +76,19 @@ class Machine:
         return Ends(ranks, self.layout.places.nic[ranks], self.layout.places.part[ranks])
 
     def route(self, source: Ends, target: Ends) -> tuple[Routes, np.ndarray]:
-        """For messages between nodes: each route, and its latency."""
+        """For messages between nodes: each route, and its latency.
+
+        One that stays in a domain has none: as inside a node, the receiver's work fetches its bytes.
+        """
         parts, here, there = self.layout.parts, *(self.layout.node_of[end.rank] for end in (source, target))
         if (plain := np.maximum(source.nic, target.nic) < parts.nics).sum() < len(plain):
             return self._route_some_to_switches(source, target, plain)
         routes, latency = self.between_nics(here * parts.nics + source.nic, there * parts.nics + target.nic)
-        if self.links == self.network_links:
-            return routes, latency
-        by_nic, hops = self.by_nic(source, target), []
-        for node, end, inwards in ((here, source, False), (there, target, True)):
-            hops += _only(by_nic, self.inside.to_nic(node, end.home, end.nic, inwards))
-            if parts.nodes_per_switch > 1:
-                hops += _only(~by_nic, self.inside.links.to_switch(node, end.home, inwards))
-        return routes.then(Routes.of(len(routes), hops)), latency
+        hops = self.inside.to_nic(here, source.home, source.nic, False)
+        hops += self.inside.to_nic(there, target.home, target.nic, True)
+        if parts.nodes_per_switch > 1:
+            hops = only(self.by_nic(source, target), hops)
+        return routes.then(Routes.of(len(routes), hops)) if hops else routes, latency
 
     def by_nic(self, source: Ends, target: Ends) -> np.ndarray:
         """Which messages cross the network, and not just the switch between the parts of a domain."""
@@ -115,8 +115,8 @@ class Machine:
         inside = ~self.by_nic(source, target)[~plain]
         if inside.any():
             self._check_inner_switch(source.rank[~plain][inside], target.rank[~plain][inside])
-        hops = _only(inside, self.inside.links.to_switch(node, below.home, down))
-        hops += _only(~inside & (step == 0), self.inside.to_nic(node, below.home, nic, down))
+        hops = only(inside, self.inside.links.to_switch(node, below.home, down))
+        hops += only(~inside & (step == 0), self.inside.to_nic(node, below.home, nic, down))
         latency = np.zeros(len(node))
         for number, uplinks in enumerate(self.fabric.uplinks(node * parts.nics + nic)):
             taken = ~inside & (np.maximum(step - 1, 0) == number)
@@ -142,16 +142,13 @@ class Machine:
     def message_alone(self, source: int, target: int, size: float) -> tuple[float, float]:
         """A message between two ranks, with nothing else under way: seconds on links, and seconds besides."""
         ranks, node_of = np.array([[source], [target]]), self.layout.node_of
-        if node_of[source] == node_of[target]:
+        if self.layout.domain_of[source] == self.layout.domain_of[target]:
             parts, none = self.layout.places.part[ranks], np.zeros(1)
             views = Access(parts[0], none, none), Access(parts[1], none, none)
-            rate = self.inside.work(ranks[1], *views, none, none + 1).alone(self.capacity)
+            rate = self.inside.work(ranks[1], *views, none, none + 1, node_of[ranks[0]]).alone(self.capacity)
             return 0.0, float(self.inside.sync_overhead(*ranks)[0] + size / rate[0])
-        ends = self.ends(ranks[0]), self.ends(ranks[1])
-        routes, latency = self.route(*ends)
+        routes, latency = self.route(self.ends(ranks[0]), self.ends(ranks[1]))
         rate, overhead = routes.alone(self.capacity), self.message_overhead[node_of[source]]
-        if not self.by_nic(*ends)[0]:
-            return float(size / rate[0]), float(self.inside.sync_overhead(*ranks)[0])
         if self.message_time:
             filling = self.message_time.filling(np.array([size]), latency, rate)
             overhead, latency = max(overhead, filling.overhead[0]), latency + filling.flight
@@ -191,6 +188,11 @@ class Machine:
         cuts = cuts_between_nodes(self.fabric, self.inside, self.layout.parts.nodes_per_switch)
         return [cut._replace(part_of=cut.part_of[self.layout.node_of]) for cut in cuts]
 
+    def cuts_inside(self, uses_nics: bool) -> list[Cut]:
+        """The partitions that run through nodes."""
+        nic_rate = self.fabric.nic_rate() if uses_nics else np.zeros(self.layout.nodes)
+        return list(cuts_inside(self.inside.links, self.layout, nic_rate))
+
     def link_name(self, link: int) -> str:
         return (self.fabric if link < self.network_links else self.inside.owner(link)).link_name(link)
 
@@ -221,10 +223,6 @@ class Machine:
     def cautions(self, sent: np.ndarray, seconds: float) -> list[str]:
         """Doubts about a run in which each node sent these bytes over links in this time."""
         return self.warnings + self.fabric.cautions(sent, seconds)
-
-
-def _only(chosen: np.ndarray, hops: list[Hop]) -> list[Hop]:
-    return [(link, weight * chosen) for link, weight in hops]
 
 
 def _in_words(level: Level) -> str:

@@ -31,6 +31,11 @@ class NicSlots:
             for at, slot in enumerate(self._slots)
         ]
 
+    def through_cpu(self) -> np.ndarray:
+        """The links that GPUs reach through a CPU."""
+        of_a_node = np.repeat([slot.crosses_cpu for slot in self._slots], 2)
+        return self.first + np.flatnonzero(np.tile(of_a_node, self._fabric.nodes))
+
     def together(self, nic_rate: np.ndarray) -> np.ndarray:
         """What all of a node's NICs get through their slots, if each carries this much."""
         branches = {frozenset([nic]): nic_rate for nic in range(self._fabric.nics)}

@@ -103,5 +103,10 @@ class Routes:
         return rows
 
 
+def only(chosen: np.ndarray, hops: Iterable[Hop]) -> list[Hop]:
+    """These hops, for the chosen flows alone."""
+    return [(resource, weight * chosen) for resource, weight in hops]
+
+
 def _firsts(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))

@@ -26,7 +26,7 @@ def lower_bound(spec: CallSpec, machine: Machine, uses_switches: bool = False) -
     encoded = precision.wire_across != "node" or machine.layout.nodes > 1
     uses_nics = machine.layout.nodes > (1 if uses_switches else machine.layout.parts.nodes_per_switch)
     inside = min(wire, precision.work_bytes) if encoded else precision.work_bytes
-    seconds += [inside * _crossing(goal, cut, relays_inside) for cut in machine.inside.links.cuts(uses_nics)]
+    seconds += [inside * _crossing(goal, cut, relays_inside) for cut in machine.cuts_inside(uses_nics)]
     if all_reduce and relays and machine.layout.parts.nodes_per_switch == 1:
         seconds.append(wire * goal.count / machine.fabric.best_rate())
     return max(seconds)

@@ -63,7 +63,7 @@ def switch_allreduce(sending: Group, receiving: Group, data: View, tree: SwitchT
 
 
 def switch_reduce_scatter(sending: Group, receiving: Group, blocks: Blocks) -> None:
-    """Inside a node, as NVLS does: rank j gets the sum of block j. There may be fewer blocks than ranks."""
+    """In a node or a domain, as NVLS does: rank j gets the sum of block j. Some ranks may have none."""
     if sending.rank == 0:
         switch, total = sending.at_switch(IN_NODE), sending.scratch(len(blocks.whole))
         _add(switch, total, [Place(rank, IN_NODE) for rank in range(sending.size)])
@@ -75,7 +75,7 @@ def switch_reduce_scatter(sending: Group, receiving: Group, blocks: Blocks) -> N
 
 
 def switch_all_gather(sending: Group, receiving: Group, blocks: Blocks) -> None:
-    """Inside a node, as NVLS does: rank j sends block j once, and every rank gets them all."""
+    """In a node or a domain, as NVLS does: rank j sends block j once, and every rank gets them all."""
     if sending.rank == 0:
         switch, whole = sending.at_switch(IN_NODE), sending.scratch(len(blocks.whole))
         for rank, block in enumerate(whole.split(blocks.counts)):

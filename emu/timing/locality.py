@@ -55,6 +55,9 @@ def _work_out(schedule: Schedule, machine: Machine, element_bytes: float) -> Loc
     owner = np.array([each.owner for each in schedule.buffers])[buffer]
     home = part[np.where((buffer >= 0) & (owner >= 0), owner, schedule.rank)]
     shared = (buffer >= 0) & (owner < 0)
+    fetches = np.flatnonzero(schedule.in_domain & (schedule.kind != ops.SEND))  # from another node's memory
+    buffer[READ, fetches], shared[READ, fetches] = -1, False
+    home[READ, fetches] = home[READ, schedule.match[fetches]]
     cached, near = np.zeros((2, 2, len(schedule)), np.int8)
     served = np.zeros((len(caches), len(schedule)), np.int8)
     if not (caches or shared.any()) or not np.any(buffer >= 0):

@@ -64,6 +64,8 @@ def test_parts_that_no_wires_join_go_by_the_level_above():
     bridged = node(4, slots, gpus(1, "10 GB/s", wiring=BRIDGES), **FAST)
     assert ms(messages((0, 1)), MB, bridged) == 0.1
     assert ms(messages((0, 2), (1, 3)), MB, bridged) == 1 / 0.75
+    (run,) = emu.predict({"cluster": bridged, "allreduce": {"size": 3 * MB}})
+    assert run.lower_bound_s == pytest.approx(3e6 / (2 * 0.75e9))  # a pair has two slots to the other
     one_link = node(4, slots | {"count": 1}, gpus(4, "10 GB/s", wiring=BRIDGES), **FAST)
     assert ms(messages((0, 2), (1, 3)), MB, one_link) == 2 / 0.75
 
@@ -135,6 +137,38 @@ def test_traffic_inside_a_domain_uses_no_nic():
     assert ms(messages((0, 2)), MB, RACKS, cut) == 0.1
 
 
+def test_a_domain_of_two_nodes_is_as_fast_as_one_node_with_all_their_gpus():
+    def times(library, nodes, **level):
+        cluster = {"library": library, "nodes": nodes, "ranks_per_node": 8 // nodes}
+        cluster["levels"] = [gpus(8 // nodes, "900 GB/s", **level)]
+        table = {"size": ["1 KiB", "64 MiB"], "algorithm": ["ring", "direct", "rabenseifner"]}
+        return [run.time_s for run in emu.predict({"cluster": cluster, "allreduce": table})]
+
+    for library in ("none", "nccl"):
+        assert times(library, 2, nodes_per_switch=2) == pytest.approx(times(library, 1))
+
+
+def test_a_librarys_share_of_a_link_is_not_lost_again_at_a_cpu():
+    cluster = NARROW | {"library": "mpich", "link_share": 0.8, "ranks_per_node": 2}
+    sent = timeline(messages((0, 1)), 3 * MB, cluster)
+    assert sent.seconds == pytest.approx(
+        timeline(messages((0, 1)), 3 * MB, cluster | {"link_share": 1}).seconds
+    )
+    assert sent.costs.bytes_sent().max() == pytest.approx(3 * MB)
+
+
+@pytest.mark.parametrize("levels", [[], [{"count": 1, "memory_bandwidth": "1500 MB/s"}]])
+def test_a_message_between_nodes_loads_the_memories_at_its_ends(levels):
+    def time(pairs, transport):
+        free = {"handshake": "0 s", "message_gap": "0 s", "network_share": 1, "transport": transport}
+        memory = {} if levels else {"memory_bandwidth": "1500 MB/s"}
+        return ms(messages(*pairs), 3 * MB, node(2, *levels, nodes=2, **memory, **free))
+
+    assert time([(0, 2)], "infiniband") == 3 + 1  # the NIC reads it once, which the memory keeps up with
+    assert time([(0, 2), (3, 1)], "infiniband") == 4 + 1  # each memory is both read and written
+    assert time([(0, 2)], "tcp") == 6 + 1  # the kernel copies it as well
+
+
 def through_the_switch(group, data):
     blocks = data.split(group.size)
     switch_reduce_scatter(group, group, blocks)
@@ -149,6 +183,14 @@ def test_a_domains_switch_adds_for_all_its_nodes_and_no_others():
         seconds(through_the_switch, MB, RACKS)
     with pytest.raises(emu.ScenarioError, match="gpu is wired without one"):
         seconds(through_the_switch, MB, MESH)
+
+
+@pytest.mark.parametrize("nodes", [2, 3])
+def test_real_ranks_sum_in_their_domains_switch(nodes):
+    table = {"algorithm": {"name": "in_network", "chunks": 2}, "count": 1001, "wire": ["float32", "bfloat16"]}
+    exact, narrow = emu.run({"cluster": RACKS | {"nodes": nodes}, "allreduce": table}, {"clock": "virtual"})
+    assert exact.correct and narrow.correct and narrow.ranks_identical
+    assert exact.parameters["nvls"] and narrow.time_s < exact.time_s
 
 
 @pytest.mark.parametrize(("nodes", "bound"), [(2, 1e6 / 10e9), (4, 1e6 / 4e9)])
@@ -184,7 +226,7 @@ def test_folded_and_full_times_agree(cluster, algorithm, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("cluster", "expected"), [(MESH | {"ranks_per_node": 2}, 0.1), (RACKS | {"nodes": 2}, 0.12)]
+    ("cluster", "expected"), [(MESH | {"ranks_per_node": 2}, 0.1), (RACKS | {"nodes": 2}, 0.06)]
 )
 def test_the_wall_clock_waits_for_these_links(cluster, expected):
     levels = [cluster["levels"][0] | {"link_bandwidth": "30 kB/s" if cluster["nodes"] == 1 else "25 kB/s"}]
