@@ -111,7 +111,7 @@ def _outline(costs: Costs) -> tuple[list[np.ndarray], list[np.ndarray]]:
     talking = [column[order] for column in (schedule.kind[talks], schedule.count[talks], place, peer % size)]
     homes = costs.message_keys[costs.pair, 2:] @ np.arange(1.0, 5) ** 0.5
     works, sends = np.flatnonzero(costs.memory), schedule.network_sends
-    keys = costs.work_keys[costs.work_flow[works] - len(costs.message_keys), 1:]
+    keys = costs.work_keys[costs.work_flow[works] - len(costs.message_keys), 2:]
     lying = costs.memory[works] * (1 + keys @ np.arange(2.0, keys.shape[1] + 2) ** 0.5)
     totals = ((own, costs.seconds), (own, costs.memory), (own[works], lying), (own[sends], homes))
     by_rank = [np.bincount(row[who], amount, len(row)) for who, amount in totals]

@@ -64,6 +64,8 @@ class Group:
     @property
     def domain(self) -> Group:
         """The group's ranks on the nodes that share this one's inner switch, as in an NVLink rack."""
+        if self._recorder.layout.parts.nodes_per_switch == 1:
+            return self.node
         members, domain_of = self._members, self._recorder.layout.domain_of
         domain = domain_of.item(self._me)
         return self._part(

@@ -150,6 +150,14 @@ class Schedule:
         return (self.kind <= RECEIVE_REDUCE) & apart
 
     @cached_property
+    def in_domain(self) -> np.ndarray:
+        """True at both ends of each message between two nodes of one domain. Its receiver fetches it."""
+        if self.layout.parts.nodes_per_switch == 1:
+            return np.broadcast_to(False, len(self))
+        near = self.crosses & (self.layout.domain_of[self.rank] == self.layout.domain_of[self.peer])
+        return near & ~(self.at_switch | self.at_switch[self.match]) if self.uses_switches else near
+
+    @cached_property
     def uses_switches(self) -> bool:
         return bool(self.nic.max(initial=0) >= self.layout.parts.nics)
 

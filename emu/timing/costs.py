@@ -9,6 +9,7 @@ import numpy as np
 
 from emu.machine.folding import Folding, fold
 from emu.machine.inside import Access
+from emu.machine.interconnect import THROUGH_A_CPU
 from emu.machine.model import Ends, Machine
 from emu.machine.routes import Route, Routes
 from emu.numerics.precision import Precision
@@ -42,7 +43,7 @@ class Costs:
     # One entry for each flow: first those of messages, and then those of work.
     routes: Routes
     message_keys: np.ndarray  # what sets a flow of messages apart: its two ranks, its NICs and its homes
-    work_keys: np.ndarray  # and one of work: its rank, and where its data lies
+    work_keys: np.ndarray  # and one of work: its rank, in a domain its source's node, and where its data lies
     local_latency: np.ndarray | None  # for each operation: a protocol's flight inside a node
     folding: Folding | None = None  # where the schedule's nodes stand for others
 
@@ -99,18 +100,22 @@ class Costs:
 
     def link_load(self) -> np.ndarray:
         """The bytes for which each of the machine's resources that is a link is held; 0 for the others."""
-        return self._on_links(self.link_bytes, self.memory)
+        return self._on_links(self.shared_routes, self.link_bytes, self.memory)
 
     def bytes_sent(self) -> np.ndarray:
         """Likewise, the bytes of data that cross it."""
-        return self._on_links(self.payload, _bytes_touched(self.schedule, self.precision, self.delays.tariff))
+        routes = self.shared_routes
+        routes = replace(routes, weight=routes.weight / _easing(self.machine, routes, len(self.message_keys)))
+        return self._on_links(
+            routes, self.payload, _bytes_touched(self.schedule, self.precision, self.delays.tariff)
+        )
 
-    def _on_links(self, messages: np.ndarray, work: np.ndarray) -> np.ndarray:
+    def _on_links(self, routes: Routes, messages: np.ndarray, work: np.ndarray) -> np.ndarray:
         works, flows = np.flatnonzero(self.memory), len(self.routes)
         sizes = np.bincount(self.pair, messages, flows) + np.bincount(
             self.work_flow[works], work[works], flows
         )
-        load = self.shared_routes.load(sizes, len(self.machine.capacity))
+        load = routes.load(sizes, len(self.machine.capacity))
         load = load[self.folding.stand_in] if self.folding else load
         load[self.machine.links :] = 0
         return load
@@ -171,9 +176,19 @@ def price(schedule: Schedule, machine: Machine, precision: Precision, payload: n
         elif local_latency is not None:
             local_latency[paying] += each
     messages = (payload, link_bytes, latency, pair)
-    flows = (Routes.stacked((routes, work_routes)) if len(works) else routes, message_keys, work_keys)
+    routes = Routes.stacked((routes, work_routes)) if len(works) else routes
+    routes.weight[:] *= _easing(machine, routes, len(message_keys))
+    flows = (routes, message_keys, work_keys)
     columns = (role, rank, seconds, memory, work_flow, *messages, *flows, local_latency)
     return Costs(schedule, machine, precision, delays, *columns)
+
+
+def _easing(machine: Machine, routes: Routes, messages: int) -> np.ndarray | float:
+    """For each hop. A PCIe link's loss at a CPU hides the library's own, which is taken back here."""
+    if not len(machine.inside.cpu_links):
+        return 1.0
+    share = np.where(routes.flow < messages, machine.settings.network_share, machine.settings.link_share)
+    return np.where(np.isin(routes.resource, machine.inside.cpu_links), np.maximum(share, THROUGH_A_CPU), 1.0)
 
 
 def _flights(
@@ -202,7 +217,7 @@ def _leaves_part(schedule: Schedule, where: Locality | None) -> np.ndarray:
     """The operations whose data crosses a link in the node."""
     if where is None:
         return np.isin(schedule.kind, (ops.RECEIVE, ops.RECEIVE_REDUCE)) & ~schedule.crosses
-    return np.any(where.home != schedule.layout.places.part[schedule.rank], axis=0)
+    return np.any(where.home != schedule.layout.places.part[schedule.rank], axis=0) | schedule.in_domain
 
 
 def _message_flows(
@@ -233,21 +248,26 @@ def _work_flows(
     """The keys of the flows that these operations' work takes, each one's flow, and the flows' routes."""
     reduces = np.isin(schedule.kind[works], (ops.REDUCE, ops.RECEIVE_REDUCE))
     if where is None:
-        keys, flow = _distinct([rank, reduces])
+        keys, flow = _distinct([rank, 0, reduces])
         zero = np.zeros(len(keys))
         anywhere = Access(zero, zero, zero)
-        return keys, flow, machine.inside.work(keys[:, 0], anywhere, anywhere, keys[:, 1], zero + 1)
+        return keys, flow, machine.inside.work(keys[:, 0], anywhere, anywhere, keys[:, 2], zero + 1)
     columns = np.concatenate(
         [table[:, works] for table in (where.home, where.cached, where.near, where.served)]
     )
     narrow = narrowed(schedule, precision.wire_across).anyhow[works] if precision.recodes else 0
-    keys, flow = _distinct([rank, reduces, narrow, *columns])
-    rank, reduces, shares = keys[:, 0], keys[:, 1], keys.T[5:] / EIGHTHS
-    source, target = (Access(keys[:, 3 + side], shares[side], shares[2 + side]) for side in (0, 1))
+    source_node: np.ndarray | int = 0
+    if in_domains := machine.layout.parts.nodes_per_switch > 1:
+        fetches = schedule.in_domain[works] & (schedule.kind[works] != ops.SEND)
+        holder = np.where(fetches, schedule.peer[works], schedule.rank[works])
+        source_node = np.asarray(schedule.layout.cluster_nodes)[schedule.layout.node_of[holder]]
+    keys, flow = _distinct([rank, source_node, reduces, narrow, *columns])
+    rank, reduces, shares = keys[:, 0], keys[:, 2], keys.T[6:] / EIGHTHS
+    source, target = (Access(keys[:, 4 + side], shares[side], shares[2 + side]) for side in (0, 1))
     effort = machine.inside.effort(rank, shares[4:] / 2)
-    routes = machine.inside.work(rank, source, target, reduces, effort)
+    routes = machine.inside.work(rank, source, target, reduces, effort, keys[:, 1] if in_domains else None)
     # Narrowed data loads the links less. Cores and memories still pass over the working values.
-    lighter = np.repeat(keys[:, 2] == 1, np.diff(routes.first)) & (routes.resource < machine.links)
+    lighter = np.repeat(keys[:, 3] == 1, np.diff(routes.first)) & (routes.resource < machine.links)
     routes.weight[lighter] *= precision.wire_item_bytes / precision.work_bytes
     return keys, flow, routes
 
@@ -272,7 +292,7 @@ def _bytes_touched(schedule: Schedule, precision: Precision, tariff: Tariff) -> 
     """One pass over its elements for each operation that copies, reduces, encodes or decodes."""
     kind, exact = schedule.kind, schedule.on_statistics
     passes = np.isin(kind, (ops.RECEIVE_REDUCE, ops.COPY, ops.REDUCE))
-    passes |= (kind == ops.RECEIVE) & ~schedule.crosses  # the NIC writes a plain message in place
+    passes |= (kind == ops.RECEIVE) & (~schedule.crosses | schedule.in_domain)  # a NIC writes in place
     passes &= schedule.tag != ops.STAGED
     if not tariff.in_place:
         passes &= schedule.tag != ops.PUT_BACK

@@ -55,7 +55,10 @@ class Delays(NamedTuple):
         sends = among(gives & schedule.crosses)
         by_nic = self.by_nic[self._messages(sends)]
         yield from self._through_nics(sends[by_nic])
-        yield from self._to_switches(sends[~by_nic])
+        sends = sends[~by_nic]
+        if (fetched := schedule.in_domain[sends]).any():
+            yield from self._signals(sends[fetched])
+        yield from self._to_switches(sends[~fetched])
 
     def copies(self) -> np.ndarray:
         """The copies and reductions that a rank really makes."""
@@ -66,7 +69,7 @@ class Delays(NamedTuple):
         return made & ~schedule.at_switch if schedule.uses_switches else made
 
     def _signals(self, ops: np.ndarray) -> Iterator[Term]:
-        """Inside a node. The outermost level that is crossed, and states a figure, decides."""
+        """Inside a node or a domain. The outermost level that is crossed, and states a figure, decides."""
         schedule, protocol = self.schedule, self.tariff.protocol
         ops = ops[~schedule.at_switch[ops]] if schedule.uses_switches else ops
         stated: list[tuple[str, np.ndarray, np.ndarray | float]] = []

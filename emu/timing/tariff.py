@@ -56,10 +56,11 @@ def _cheapest(schedule: Schedule, machine: Machine, element_bytes: float) -> Pro
     """For an algorithm that is not the library's own: the protocol that its busiest rank would be given."""
     settings, protocols = machine.settings, machine.software.protocols
     assert protocols
-    inside = np.isin(schedule.kind, (ops.SEND, ops.SIGNAL)) & ~schedule.crosses
-    works = np.isin(schedule.kind, (ops.SEND, ops.COPY, ops.REDUCE)) & ~schedule.crosses
-    works &= (schedule.tag != ops.STAGED) & (max(schedule.layout.sizes) > 1)
-    between = schedule.network_sends
+    near = ~schedule.crosses | schedule.in_domain
+    inside = np.isin(schedule.kind, (ops.SEND, ops.SIGNAL)) & near
+    works = np.isin(schedule.kind, (ops.SEND, ops.COPY, ops.REDUCE)) & near
+    works &= (schedule.tag != ops.STAGED) & (max(schedule.layout.sizes) > 1 or schedule.in_domain.any())
+    between = schedule.network_sends[~near[schedule.network_sends]]
 
     def most(chosen: np.ndarray, each: np.ndarray | None = None) -> float:
         return float(np.bincount(schedule.rank[chosen], each).max(initial=0))
