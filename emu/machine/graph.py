@@ -15,7 +15,7 @@ from emu.errors import CapacityError, ScenarioError
 from emu.machine.cuts import least_cut, strength
 from emu.machine.fabric import Cut, Fabric, Resources
 from emu.machine.link_tables import site_key
-from emu.machine.links import Links, host_rates, read_links
+from emu.machine.links import Links, read_links
 from emu.machine.paths import Paths
 from emu.machine.routes import Routes
 from emu.scenario.cluster import MAX_RANKS, ClusterSettings
@@ -34,8 +34,6 @@ class Graph(Fabric):
     def __init__(self, settings: ClusterSettings) -> None:
         read = read_links(settings)
         self._only_switches = read.hosts is not None  # they add nothing to `latency`
-        if self._only_switches:
-            settings = settings.model_copy(update={"bandwidth": host_rates(settings)})
         hosts = read.hosts or [
             [f"{site}/{node}" if size > 1 else site for node in range(size)]
             for site, size in zip(read.sites, _site_sizes(settings, read), strict=True)
@@ -47,7 +45,7 @@ class Graph(Fabric):
         self.site_kinds = read.kinds
         self.links = read.links
         self.latency = self.per_node("latency")
-        limited = "bandwidth" in settings.model_fields_set
+        limited = self._only_switches or "bandwidth" in settings.model_fields_set
         self.nic = self.per_node("bandwidth") * self.nics if limited else np.empty(0)  # a node's, together
         self.resources = [Resources("links", np.array([link.rate for link in self.links]))]
         if limited:

@@ -16,7 +16,6 @@ from emu.machine.link_tables import site_key
 from emu.scenario.cluster import ClusterSettings
 
 MAX_HOSTS = 2**18
-_ENTRY = re.compile(r"^[ \t]*(Switch|Block|Ring)Name[ \t]*=", re.I | re.M)
 _SETTING = re.compile(r'(\w+)\s*=\s*(?:"([^"]*)"|([^\s=]*))(?:\s+|$)')
 _KEYS = ("switchname", "nodes", "switches", "linkspeed", "level")
 
@@ -33,10 +32,6 @@ class Switch:
 class Tree:
     switches: dict[str, Switch]
     notes: list[str] = field(default_factory=list)
-
-
-def is_topology(text: str) -> bool:
-    return bool(_ENTRY.search(text))
 
 
 def read_tree(origin: str, text: str, settings: ClusterSettings) -> Tree:

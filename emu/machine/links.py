@@ -16,8 +16,8 @@ from emu.errors import CapacityError, ScenarioError
 from emu.machine import link_graphs, link_slurm, link_tables
 from emu.machine.link_tables import WrittenLink, WrittenLinks, site_key
 from emu.scenario.cluster import ClusterSettings, is_topohub
+from emu.scenario.slurm import MAX_LINKS_BYTES, is_topology
 
-MAX_FILE_BYTES = 16 * 2**20
 MAX_SITES = 500
 
 _RATE_HINT = "If one holds the rates, name it as in bandwidth_gbps."
@@ -49,18 +49,11 @@ def read_links(settings: ClusterSettings) -> Links:
         return _joined(origin, link_tables.inline(given, settings), settings)
     if is_topohub(given):
         return _joined(origin, link_graphs.of_topohub(given), settings)
-    text = read_text(Path(given), MAX_FILE_BYTES)
-    if link_slurm.is_topology(text):
+    text = read_text(Path(given), MAX_LINKS_BYTES)
+    if is_topology(text):
         return _of_switches(origin, link_slurm.read_tree(origin, text, settings), settings)
     reader = link_graphs if link_graphs.is_graph(text) else link_tables
     return _joined(origin, reader.of_file(Path(given), text, settings), settings)
-
-
-def host_rates(settings: ClusterSettings) -> list[float]:
-    """Under switches, a node's link to its leaf is one more link that has no rate in the file."""
-    if settings.links_bandwidth and "bandwidth" not in settings.model_fields_set:
-        return [settings.links_bandwidth]
-    return settings.bandwidth
 
 
 def _of_switches(origin: str, tree: link_slurm.Tree, settings: ClusterSettings) -> Links:

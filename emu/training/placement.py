@@ -175,9 +175,11 @@ class _Choices:
         machine = pipeline.workload.machine
         settings, self._layout = machine.settings, machine.layout
         kinds: dict[Hashable, list[int]] = {}
+        domain = self._layout.parts.nodes_per_switch
         for node, position in enumerate(machine.fabric.positions().tolist()):
             values = [settings.by_node(key) for key in _ALIKE] + [settings.memory or [0]]
-            kinds.setdefault((position, *(each[node % len(each)] for each in values)), []).append(node)
+            place = position, node // domain if domain > 1 else 0
+            kinds.setdefault((place, *(each[node % len(each)] for each in values)), []).append(node)
         self._kinds = list(kinds.values())
 
     def after(self, stages: Sequence[Stage]) -> list[int]:

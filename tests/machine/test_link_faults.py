@@ -82,7 +82,7 @@ def test_real_ranks_feel_it_on_both_clocks(clock):
     assert run.faults == [
         {"kind": "slow", "rank": None, "node": None, "link": ["left", "right"], "fired_at_s": 0}
     ]
-    (run,) = emu.run(scenario | {"faults": [cut("left", "right", at_call=1)]})
+    (run,) = emu.run(scenario | {"faults": [cut("left", "right", at_call=1)]}, {"run.timeout": "2 s"})
     assert "the link between left and right was cut" in run.error["message"]
 
 

@@ -80,6 +80,14 @@ def test_it_takes_as_long_as_the_same_fat_tree(conf, text, keys, oversubscriptio
     assert any("Set cluster.links_bandwidth" in warning for warning in ours[0].warnings) == (not keys)
 
 
+def test_nics_that_take_the_links_rate_choose_the_transport_and_can_be_bought_faster(conf):
+    cluster = conf("SwitchName=only Nodes=c[1-4]", links_bandwidth="50 Gbit/s", library="mpich")
+    cluster |= {"core_bandwidth": "1 TB/s", "memory_bandwidth": "10 TB/s"}
+    (run,) = emu.predict({"cluster": cluster, "allreduce": {"size": "64 MiB"}})
+    assert run.transport == "infiniband"
+    assert "with twice the bandwidth" in run.explanation
+
+
 def test_a_job_has_some_of_the_nodes(conf):
     assert list(machine(**conf(nodes=5)).node_names) == HOSTS[:5]
     assert list(machine(**conf(sites=["c[09,11]", "East"])).node_names) == ["c09", "c11", *HOSTS[4:]]

@@ -235,9 +235,11 @@ def test_nvidia_smi_gives_the_pcie_tree_and_a_nic_for_each_gpu_at_most(saved):
         BRIDGED.replace("GPU0", "[4mGPU0", 1)
         + "NIC0\tPIX\tPIX\n\nLegend:\n  X    = Self\n  NV#  = a bonded set\n",
         BRIDGED.replace("NIC", "mlx5_").replace("SYS\tNODE", "SYSNODE"),
-        "".join(f"| {line.replace(chr(9), ' | ')} |\n" for line in BRIDGED.splitlines()),
-        f"```\n{BRIDGED}```\n",
-        BRIDGED.replace("\tPIX", "\nPIX").lower(),
+        "".join(f"| {line.replace(chr(9), ' | ')} |\n" for line in BRIDGED.splitlines()).replace(
+            "\n", "\n|---|:-:|\n", 1
+        ),
+        f"<details>GPU0 and GPU1 are slow:\n```\n{BRIDGED}```\n</details>",
+        BRIDGED.replace("\tPIX", "\nPIX").replace("\tNIC0", "\nNIC0").lower(),
     ],
     ids=["spaces", "colours", "legend", "old names, lost tabs", "table", "fenced", "wrapped"],
 )

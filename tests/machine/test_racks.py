@@ -76,8 +76,9 @@ def test_commands_that_start_processes_agree(cli):
         spellings({}, 2, 200)[0],
         spellings({}, 2, 200)[1],
         {"fabric": {"name": "dragonfly", "nodes_per_switch": 2, "local_bandwidth": "10 MB/s"}},
+        {"bandwidth": "10 MB/s", "levels": [{"count": 1, "link_bandwidth": "1 GB/s", "nodes_per_switch": 2}]},
     ],
-    ids=["racks", "fat tree", "dragonfly"],
+    ids=["racks", "fat tree", "dragonfly", "nvlink domains"],
 )
 def test_the_optimal_placement_finds_two_fast_nodes_on_one_switch(network):
     cluster = {

@@ -16,14 +16,14 @@ from emu.scenario.node_files.node import NodeFile, Port
 
 # Colour codes, whose escape character is often lost or replaced on the way; and the bars of Markdown.
 _DECORATION = re.compile(r"(?:\x1b|\^\[|\\x1b|\\033|\\e|\ufffd|␛)?\[[0-9;]*m|\|")
-_HEADER = re.compile(r"\bGPU0(?=[ \t]*$|\s+(?!X\b)[A-Z])(.*?)(?:CPU\s+Affinity.*)?$", re.I | re.M)
+_FIRST_ROW = re.compile(r"\bGPU0[\s|]+X\b", re.I)
 _CELL = re.compile(r"\s*(X|NV\d{1,3}|PIX|PXB|PHB|NODE|SYS|SOC)", re.I)  # a terminal may swallow a tab
 _MOST_LINKS = 18
 _WHOLE_BUNDLES = (8, 12, 18)  # all links of an A800, an A100 or an H100: only a switch gives each pair these
 
 
 def is_matrix(text: str) -> bool:
-    return not text.startswith("<") and bool(re.search(r"\bGPU0[\s|]+X\b", text, re.I))
+    return bool(_FIRST_ROW.search(text)) and not re.search(r"<(system|topology)\b", text)
 
 
 def read(text: str) -> NodeFile:
@@ -57,14 +57,18 @@ def read(text: str) -> NodeFile:
 
 def _matrix(text: str) -> tuple[list[str], list[list[str]], list[str]]:
     """The columns' names, the GPUs' rows, and each GPU's cores or NUMA domain, or "" if it has none."""
-    if not (header := _HEADER.search(text)):
+    first_row = _FIRST_ROW.search(text)
+    at = first_row.start() if first_row else 0
+    *before, header = re.split(r"\bGPU0\b", text[:at], flags=re.I)
+    if not before:
         raise ScenarioError("lacks the first line of `nvidia-smi topo -m`, which names the columns")
-    names = ["GPU0", *re.findall(r"(?:GPU|NIC)\d+|\S+", header[1], re.I)]
+    columns = re.split(r"CPU\s+Affinity", header, flags=re.I)[0]
+    names = ["GPU0", *re.findall(r"(?:GPU|NIC)\d+|\w[\w.-]*", columns, re.I)]
     gpus = sum(bool(re.fullmatch(r"GPU\d+", name, re.I)) for name in names)
     check_count(gpus)
     if len(names) - gpus > MAX_PORTS:
         raise ScenarioError(f"lists {len(names) - gpus:,} network ports, and the limit is {MAX_PORTS}")
-    rows, affinity, at = [], [], header.end()
+    rows, affinity = [], []
     for number, name in enumerate(names[:gpus]):
         if not (label := re.compile(rf"\b{re.escape(name)}\b", re.I).search(text, at)):
             raise ScenarioError(f"has a column for {name}, but no row. Paste the whole matrix.")
