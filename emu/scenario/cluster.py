@@ -31,6 +31,7 @@ from emu.scenario.flops import rate, read_flops
 from emu.scenario.levels import Level, read_levels, totals, with_gpu_defaults
 from emu.scenario.node_files import with_node_file
 from emu.scenario.presets import PRESETS, preset_name
+from emu.scenario.slurm import with_links_of_hosts
 from emu.scenario.software import LibraryName, Software, TransportName, installed, read_software
 from emu.scenario.wiring import NicSlot, check_nic_slots, read_nic_slots
 from emu.software.stack import FIGURES, Installed
@@ -88,7 +89,7 @@ def with_implied(given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
                 warnings.append(
                     f"cluster.memory_bandwidth has no effect: the level {level.get('name', '')} has its own"
                 )
-    return with_gpu_defaults(values), warnings
+    return with_gpu_defaults(with_links_of_hosts(values)), warnings
 
 
 class ClusterSettings(Section):
