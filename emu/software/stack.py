@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from math import inf
 
-from emu.software.libraries import LIBRARIES, MPIS, NONE, ON_GPUS
+from emu.software.libraries import LIBRARIES, MPIS, NONE, ON_GPUS, Habits
 from emu.software.protocols import AS_FITTED, Protocols
 from emu.software.transports import TRANSPORTS, US
 
@@ -19,7 +18,7 @@ class Stack:
     figures: dict[str, float] = field(default_factory=dict)  # for the keys of `[cluster]` that are unstated
     memory_load: float = 0.0
     protocols: Protocols | None = None
-    copy_rate: float = inf
+    habits: Habits = field(default_factory=Habits)
     fitted: bool = False  # whether its costs are inside figures that a calibration fitted
 
     @property
@@ -48,6 +47,11 @@ class Installed:
     fitted: bool = False  # by a calibration from before there were libraries
     fitted_with_nccl: bool = False
     asked: str | None = None  # the library that a call runs, if it is not the machine's
+
+    @property
+    def on_real_cpus(self) -> bool:
+        """Whether the ranks' cores are those of a CPU, and not the ideal ones of the keys' defaults."""
+        return self.library != NONE and not self.has_gpus
 
     def inside_the_figures(self, with_nccl: bool) -> Installed:
         """For a calibrated scenario. One that names no library has its software in the fitted figures."""
@@ -80,7 +84,7 @@ class Installed:
         figures["message_overhead"] += library.message_overhead
         figures = {key: figures[key] for key in FIGURES}
         load = TRANSPORTS[network].memory_load
-        return Stack(name, network, figures, load, library.protocols, library.copy_rate)
+        return Stack(name, network, figures, load, library.protocols, library.habits)
 
     def _without_library(self) -> Stack:
         transport = TRANSPORTS[self.transport]

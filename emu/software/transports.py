@@ -17,11 +17,11 @@ class Transport(NamedTuple):
 
 
 TRANSPORTS = {
-    "infiniband": Transport(1.1 * US, 100 * NS, 20 * NS, 0.96, 1),
-    "roce": Transport(2.5 * US, 100 * NS, 20 * NS, 0.93, 1),
-    "omnipath": Transport(1.1 * US, 100 * NS, 20 * NS, 0.96, 1),
-    "slingshot": Transport(2.0 * US, 100 * NS, 20 * NS, 0.93, 1),
-    "aries": Transport(1.3 * US, 100 * NS, 20 * NS, 0.96, 1),
+    "infiniband": Transport(1.4 * US, 100 * NS, 33 * NS, 0.96, 1),
+    "roce": Transport(2.5 * US, 100 * NS, 33 * NS, 0.93, 1),
+    "omnipath": Transport(1.4 * US, 100 * NS, 33 * NS, 0.96, 1),
+    "slingshot": Transport(2.0 * US, 100 * NS, 33 * NS, 0.93, 1),
+    "aries": Transport(1.3 * US, 100 * NS, 33 * NS, 0.96, 1),
     "efa": Transport(14 * US, 500 * NS, 200 * NS, 0.93, 1),
     # The kernel copies each byte, which is a read and a write, and then the NIC reads it.
     "tcp": Transport(15 * US, 4 * US, 0, 0.94, 3),

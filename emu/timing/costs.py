@@ -140,8 +140,12 @@ def price(schedule: Schedule, machine: Machine, precision: Precision, payload: n
     if precision.recodes and (passes := (machine.settings.encode_passes or {}).get(precision.wire.name)):
         touched[narrowed(schedule, precision.wire_across).message & (kind == ops.SEND)] *= passes
     touched *= tariff.passes
+    if (unpacking := machine.software.habits.unpacking) != 1:
+        touched[(kind == ops.RECEIVE_REDUCE) & ~schedule.crosses] *= unpacking
     if (tariff.link_share, tariff.local_share) != (1, 1):
-        touched /= np.where(_leaves_part(schedule, where), tariff.link_share, tariff.local_share)
+        # A kernel works on a message from the network while it comes in, so its channels hold nothing up.
+        local_share = np.where(schedule.crosses, 1.0, tariff.local_share)
+        touched /= np.where(_leaves_part(schedule, where), tariff.link_share, local_share)
     if machine.inside.uniform:
         # Where all of a node's cores together cannot fill its memory, sharing it would change nothing.
         contended = machine.inside.contended

@@ -38,16 +38,16 @@ class Delays(NamedTuple):
 
     def terms(self, ops: np.ndarray | None = None) -> Iterator[Term]:
         """Of these operations, or of all. The delays of a message belong to its send."""
-        schedule, settings, protocol = self.schedule, self.machine.settings, self.tariff.protocol
+        schedule, settings = self.schedule, self.machine.settings
 
         def among(chosen: np.ndarray) -> np.ndarray:
             return np.flatnonzero(chosen) if ops is None else ops[chosen[ops]]
 
         entries = among(schedule.kind == kinds.LOAD)
         yield Term("call_overhead", "core", entries, self.tariff.call_overhead)
-        if protocol and protocol.start:
+        if self.tariff.start:
             sync = self.machine.sync_overhead[self._nodes(entries)] * self.tariff.sync_factor
-            yield Term("sync_overhead", "core", entries, protocol.start * sync)
+            yield Term("sync_overhead", "core", entries, self.tariff.start * sync)
         if settings.copy_overhead:
             yield Term("copy_overhead", "core", among(self.copies()), settings.copy_overhead)
         gives = (schedule.kind == kinds.SEND) | (schedule.kind == kinds.SIGNAL)
@@ -87,6 +87,11 @@ class Delays(NamedTuple):
                 yield Term(key, "core", signals, seconds * protocol.peer)
             else:
                 yield Term(key, "core", signals, seconds)
+                if rendezvous := self.machine.software.habits.rendezvous:
+                    length = np.minimum(
+                        schedule.count[signals] * self.tariff.element_bytes / EAGER_BYTES, 1.0
+                    )
+                    yield Term(key, "core", signals, seconds * rendezvous * length)
 
     def _through_nics(self, sends: np.ndarray) -> Iterator[Term]:
         schedule, settings, protocol = self.schedule, self.machine.settings, self.tariff.protocol
@@ -105,9 +110,20 @@ class Delays(NamedTuple):
         if self.least_overhead is not None:
             overhead = np.maximum(overhead, self.least_overhead[self._messages(posted)])
         yield Term("message_overhead", "core", posted, overhead * protocol.post if protocol else overhead)
-        yield Term("handshake", "flight", sends, handshake)
+        if protocol or not settings.handshake:
+            yield Term("handshake", "flight", sends, handshake)
+        else:
+            waits, each = self._blocking(sends), np.broadcast_to(handshake, len(sends))
+            yield Term("handshake", "core", sends[waits], each[waits])
+            yield Term("handshake", "flight", sends[~waits], each[~waits])
         if settings.message_gap:
             yield Term("message_gap", "link", sends, settings.message_gap)
+
+    def _blocking(self, sends: np.ndarray) -> np.ndarray:
+        """Those that their rank waits for: it has no other lane, and no other send follows at once."""
+        schedule = self.schedule
+        first, last = (schedule.first_op[schedule.rank[sends] + end] - end for end in (0, 1))
+        return (schedule.lane[first] == schedule.lane[last]) & (schedule.kind[sends + 1] != kinds.SEND)
 
     def _to_switches(self, sends: np.ndarray) -> Iterator[Term]:
         """To the switch in its own node a rank pays what a signal costs, and the switch pays nothing."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import log2
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,14 @@ from emu.schedule.protocol import PROTOCOLS, Protocol
 from emu.schedule.schedule import Schedule
 from emu.software.protocols import ProtocolCosts
 
+_LABEL = 0.8  # NCCL's tables give what a channel reaches where a link reaches this share of its label
+_MOST_COLLIDING = 512  # nodes: no more were measured
+
 
 class Tariff(NamedTuple):
+    element_bytes: float
     call_overhead: float
+    start: float  # how many times `sync_overhead` entering the call costs besides
     protocol: ProtocolCosts | None  # on GPUs. Without one, a message's size decides how it goes.
     passes: float
     link_share: float  # for work whose data crosses a link in the node
@@ -29,27 +35,32 @@ class Tariff(NamedTuple):
 
 def tariff_of(schedule: Schedule, machine: Machine, precision: Precision) -> Tariff:
     settings, own = machine.settings, machine.collective_software(schedule.goal)
+    habits = machine.software.habits
     call_overhead = settings.call_overhead if own.call_overhead is None else own.call_overhead
     element_bytes = precision.item_bytes * schedule.fill
     size = size_for_passes(schedule.goal, element_bytes)
     passes = own.passes_at(size, schedule.layout.nodes, schedule.writer, settings.passes)
     core = float(machine.core_bandwidth.max())
-    passes *= max(core / machine.software.copy_rate, 1.0)
+    passes *= max(core / habits.copy_rate, 1.0)
     link_share, local_share, network_share, costs = settings.link_share, 1.0, settings.network_share, None
+    start = 0.0
+    if schedule.goal.collective.transposes:
+        start = habits.all_to_all_start
+        if machine.fabric.one_switch:  # on a fabric that is described, the timer finds the collisions itself
+            network_share /= 1 + habits.collisions * log2(min(schedule.layout.nodes, _MOST_COLLIDING))
     protocols, protocol = machine.software.protocols, schedule.protocol
     if protocols and not (protocol or machine.software.ideal):
         protocol = _cheapest(schedule, machine, element_bytes)
     if protocols and protocol:
         costs = protocols.get((protocol.pattern, protocol.name)) or protocols["ring", protocol.name]
-        call_overhead *= costs.launch
+        call_overhead, start = call_overhead * costs.launch, costs.start
         local_share = min(protocol.rate / core, 1.0)
         link_share *= min(costs.link_share, protocol.rate / _gpu_link(machine) / _LABEL)
         network_share *= min(costs.network_share, protocol.rate / protocol.rails / _nic(machine))
     factors = own.sync_factor, own.latency_factor, own.in_place
-    return Tariff(call_overhead, costs, passes, link_share, local_share, network_share, *factors)
-
-
-_LABEL = 0.8  # NCCL's tables give what a channel reaches where a link reaches this share of its label
+    return Tariff(
+        element_bytes, call_overhead, start, costs, passes, link_share, local_share, network_share, *factors
+    )
 
 
 def _cheapest(schedule: Schedule, machine: Machine, element_bytes: float) -> Protocol:
