@@ -107,11 +107,13 @@ class Inside:
         """
         node = self._layout.node_of[rank]
         hops: list[Hop] = [(self.first_core + rank, effort)]
-        if self.uniform:  # a reduction reads its target before it writes it
-            return Routes.of(len(rank), [*hops, (self._first_memory + node, 2 + reduces)])
+        # A reduction reads its target before it writes it. So does a real CPU's copy, to fill the cache line.
+        rereads = np.maximum(reduces, self._fabric.settings.installed.on_real_cpus)
+        if self.uniform:
+            return Routes.of(len(rank), [*hops, (self._first_memory + node, 2 + rereads)])
         own, far = self._layout.places.part[rank], node if source_node is None else source_node
         hops.append((self._memory(far, source.home), 1 - source.cached))
-        hops.append((self._memory(node, target.home), (1 + reduces) * (1 - target.cached)))
+        hops.append((self._memory(node, target.home), (1 + rereads) * (1 - target.cached)))
         fetching = self.links.hops(node, source.home, own, source.near)
         if (remote := far != node).any():
             switched = self.links.to_switch(far, source.home, False) + self.links.to_switch(node, own, True)

@@ -366,7 +366,7 @@ class ClusterSettings(Section):
             filled.pop("memory_bandwidth")
         # Written out, a default would beat what the table implies, or change a point's key in a journal.
         for key in (
-            implied.keys() | {"nics", "binding", "gpu_speed", "switches_reduce", *FIGURES}
+            implied.keys() | {"nics", "binding", "gpu_speed", "switches_reduce", "core_bandwidth", *FIGURES}
         ) - raw.keys():
             filled.pop(key, None)
         return filled
