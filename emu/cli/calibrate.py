@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from emu.common.textfiles import check_writable, descriptor_of
-from emu.errors import ScenarioError
+from emu.common.textfiles import check_outputs, descriptor_of
 
 if TYPE_CHECKING:
     from emu.calibration.scenario import Calibration
@@ -32,7 +31,7 @@ def calibrate_command(
         str | None,
         typer.Option(
             metavar="SCENARIO|PRESET",
-            help="Start from this machine, keep its structure, and fit every collective in the files.",
+            help="Start from this machine and keep its structure. Default: one that the logs suggest.",
         ),
     ] = None,
     algorithm: Annotated[
@@ -43,7 +42,7 @@ def calibrate_command(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="The algorithm that ran where the rows do not say, or the library: nccl or mpich.",
+            help="The algorithm that ran where the rows do not say, or the library, as openmpi.",
         ),
     ] = None,
     nodes: Annotated[
@@ -70,10 +69,9 @@ def calibrate_command(
 ) -> None:
     """Fit a scenario to the benchmark logs of a real cluster."""
     from emu.calibration.calibrate import calibrate
+    from emu.calibration.fit.description import Description
 
-    if output.resolve() in [Path(file).resolve() for file in (*files, *[machine] * bool(machine)) if file]:
-        raise ScenarioError(f"cannot write {output}: it is one of the files to read")
-    check_writable(output)
+    check_outputs([output], [*files, *(Description.of(machine).files if machine else ())])
     calibration = calibrate(
         files,
         machine=machine,
@@ -83,7 +81,7 @@ def calibrate_command(
         ranks_per_node=ranks_per_node,
         buffer=buffer,
         table=table,
-        progress=_now_and_then(),
+        progress=now_and_then(),
     )
     calibration.write(output)
     scenario = calibration.scenario
@@ -99,16 +97,9 @@ def _summary(calibration: Calibration) -> str:
     record, cluster = calibration.scenario["calibration"], dict(calibration.scenario["cluster"])
     nodes, each = (", ".join(map(str, record[key])) for key in ("nodes", "ranks_per_node"))
     lines = {"nodes": nodes, "ranks per node": each, "sizes": " to ".join(record["sizes"])}
-    if "algorithm" in record:
-        lines["algorithm"] = record["algorithm"] + " (assumed)" * record["algorithm_assumed"]
-    lines |= {name: ", ".join(labels) for name, labels in record.get("algorithms", {}).items()}
-    if "residuals" in record:
-        lines["rows"] = str(len(record["residuals"])) + (
-            f" of {record['dtype']}" if "dtype" in record else ""
-        )
-        lines["error"] = (
-            f"median {100 * record['median_error']:.1f} %, worst {100 * record['max_error']:.1f} %"
-        )
+    lines |= {name: ", ".join(labels) for name, labels in record["algorithms"].items()}
+    lines["rows"] = str(len(record["residuals"])) + (f" of {record['dtype']}" if "dtype" in record else "")
+    lines["error"] = f"median {100 * record['median_error']:.1f} %, worst {100 * record['max_error']:.1f} %"
     if "message_time" in cluster:
         cluster["message_time"] = f"a table of {len(cluster['message_time'])} sizes"
     for level in cluster.get("levels", ()):
@@ -118,8 +109,8 @@ def _summary(calibration: Calibration) -> str:
     for name, software in cluster.get("software", {}).items():
         cluster[f"{name} software"] = ", ".join(f"{key} {_span(value)}" for key, value in software.items())
     for key, value in cluster.items():
-        if isinstance(value, str):
-            lines[key] = value + " (held)" * (key in record["held"])
+        if isinstance(value, str | float) or key == "nics":
+            lines[key] = f"{value} (held)" if key in record["held"] else str(value)
     width = max(18, *(len(name) + 2 for name in lines))
     return "\n".join(f"{name:<{width}}{text}" for name, text in lines.items())
 
@@ -138,7 +129,7 @@ def _numbers(value: Any) -> list[float]:
     )
 
 
-def _now_and_then() -> Callable[[str], None]:
+def now_and_then() -> Callable[[str], None]:
     due = monotonic() + 3
 
     def report(what: str) -> None:

@@ -9,6 +9,7 @@ import pytest
 
 import emu
 from emu.common.units import parse_rate
+from emu.software.libraries import LIBRARIES
 
 SIZES = [64, 4096, 2**16, 2**20, 2**22]
 TIMES = {size: 40 + size / 1000 for size in SIZES}
@@ -50,18 +51,24 @@ def test_bad_input_exits_2_and_writes_nothing(logs, tmp_path, output):
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], text)
 
 
-def test_of_several_algorithms_a_forced_one_is_taken_and_the_rest_are_named(logs):
+def test_of_several_algorithms_all_are_fitted_unless_one_is_picked(logs):
     path = logs.write(logs.csv(rows("auto") + rows("tree", slower=2) + rows("ring", slower=3)))
-    record = emu.calibrate(path).scenario["calibration"]
-    assert (record["algorithm"], len(record["residuals"])) == ("ring", 5)
-    assert record["notes"][0] == "Used the rows of ring. Pick others with --algorithm: auto, tree."
+    record = emu.calibrate(path, assume_algorithm="direct").scenario["calibration"]
+    assert (record["algorithm"], len(record["residuals"])) == ("direct", 15)
+    assert record["algorithms"] == {"allreduce": ["direct", "double_binary_tree", "ring"]}
     record = emu.calibrate(path, algorithm="tree").scenario["calibration"]
     assert (record["algorithm"], "measured 80.13 us" in record["residuals"][0]) == (
         "double_binary_tree",
         True,
     )
-    record = emu.calibrate(path, assume_algorithm="direct").scenario["calibration"]
-    assert (record["algorithm"], "measured 40.06 us" in record["residuals"][0]) == ("direct", True)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_each_librarys_name_says_what_ran_and_is_written(logs, library):
+    scenario = emu.calibrate(logs.write(logs.csv(rows("auto"))), assume_algorithm=library).scenario
+    (run,) = emu.predict(scenario)
+    assert (scenario["cluster"]["library"], run.library, run.algorithm) == (library,) * 3
+    assert (run.extrapolated, run.time_s) == (False, pytest.approx(TIMES[2**20] * 1e-6, rel=0.15))
 
 
 def test_flags_supply_the_nodes_of_each_log(logs):
@@ -70,14 +77,13 @@ def test_flags_supply_the_nodes_of_each_log(logs):
         emu.calibrate(paths)
     record = emu.calibrate(paths, nodes=[2, 4], assume_algorithm="ring").scenario["calibration"]
     assert (record["nodes"], record["ranks_per_node"]) == ([2, 4], [1])
-    assert "Assumed one rank per node" in record["notes"][0]
+    assert "Assumed one rank per node" in " ".join(record["notes"])
 
 
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
         ("ring", {"algorithm": "rign"}, "Did you mean ring"),
-        ("ring", {"assume_algorithm": "tree"}, "these rows ran ring"),
         ("auto", {"assume_algorithm": "auto"}, "not auto"),
         ("auto", {"assume_algorithm": "bruck"}, "no algorithm"),
         ("sparbit", {}, "not built in"),
@@ -116,9 +122,19 @@ def test_results_say_what_is_extrapolated(logs):
     assert "16 nodes, where 2 to 8 were measured" in predict(nodes=16)[1]
     assert "8 MiB a rank, where 64 B to 4 MiB were measured" in predict(size="8 MiB")[1]
     assert "2 ranks per node" in predict(ranks_per_node=2)[1]
-    assert "direct, where ring was fitted" in predict(algorithm="direct")[1]
+    assert "direct, where the fit saw ring" in predict(algorithm="direct")[1]
     assert "float16, where float32" in predict(wire="float16")[1]
-    assert "[cluster] was changed" in predict(bandwidth="20 Gbit/s")[1]
+    tree = {"name": "fat_tree", "nodes_per_switch": 2, "oversubscription": 2}
+    changes = {
+        "bandwidth": "20 Gbit/s",
+        "fabric": tree,
+        "switches_reduce": True,
+        "nics": 2,
+        "library": "mpich",
+    }
+    for key, value in changes.items():
+        assert "[cluster] was changed" in predict(**{f"cluster.{key}": value})[1]
+    assert predict(**{"cluster.flops": "1 TFLOP/s"})[1] == ""
     plain = emu.predict({"cluster": {"nodes": 2}})[0]
     assert (plain.extrapolated, plain.range_s) == (None, None)
 
@@ -149,4 +165,3 @@ def test_a_log_that_names_no_algorithm_joins_those_that_name_the_assumed_one(log
     assert emu.calibrate(files, assume_algorithm="ring").scenario["calibration"]["nodes"] == [2, 4]
     record = emu.calibrate(files, algorithm="ring").scenario["calibration"]
     assert record["nodes"] == [2]
-    assert any(f"Left out {files[1]}" in note for note in record["notes"])

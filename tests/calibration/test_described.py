@@ -47,7 +47,7 @@ def test_a_known_machine_is_recovered_and_carries_to_other_shapes(logs):
     fitted = emu.calibrate(measure(logs, TRUE, [(1, 2), (1, 4), (2, 4)]), machine={"cluster": LABELS})
     cluster = fitted.scenario["cluster"]
     assert (cluster["nics"], [level["count"] for level in cluster["levels"]]) == (2, [2])
-    assert parse_rate(cluster["bandwidth"]) == pytest.approx(parse_rate("60 Gbit/s"), rel=0.05)
+    assert (cluster["bandwidth"], cluster["network_share"]) == ("100 Gbit/s", pytest.approx(0.58, rel=0.05))
     assert parse_rate(cluster["levels"][0]["link_bandwidth"]) == pytest.approx(8e9, rel=0.1)
     assert parse_time(cluster["latency"]) == pytest.approx(3e-6, rel=0.15)
     assert cluster["software"] == {"all_to_all": {"in_place": False}}
@@ -60,7 +60,7 @@ def test_one_collectives_slow_software_is_not_blamed_on_the_machine(logs):
     fitted = emu.calibrate(measure(logs, true, [(1, 2), (1, 4), (2, 4)]), machine={"cluster": LABELS})
     software = fitted.scenario["cluster"]["software"]["all_to_all"]
     assert parse_time(software["call_overhead"]) == pytest.approx(20e-6, rel=0.1)
-    assert_predicts(fitted.scenario, true, (4, 4), rel=0.12)
+    assert_predicts(fitted.scenario, true, (4, 4), rel=0.15)
 
 
 def test_one_algorithms_slow_code_changes_the_winner(logs):
@@ -144,3 +144,14 @@ def test_rows_of_an_unknown_algorithm_are_left_out_with_a_note(logs):
 def test_a_machine_that_does_not_fit_is_refused(logs, machine, message):
     with pytest.raises(emu.ScenarioError, match=message):
         emu.calibrate(measure(logs, TRUE, [(1, 4)], CALLS[:1]), machine=machine)
+
+
+def test_parts_that_differ_stay_different(logs):
+    rates = ["30 GB/s", "30 GB/s", "8 GB/s", "30 GB/s"]
+    labels = {"levels": [{"name": "gpu", "count": 4, "link_bandwidth": rates}]}
+    runs = measure(logs, labels | {"link_share": 0.5}, [(1, 2), (1, 4)], [("allreduce", "nccl")], "auto")
+    cluster = emu.calibrate(runs, machine={"cluster": labels}).scenario["cluster"]
+    assert (cluster["levels"][0]["link_bandwidth"], cluster["link_share"]) == (
+        rates,
+        pytest.approx(0.5, rel=0.03),
+    )

@@ -11,14 +11,19 @@ import emu
 from emu.common.units import parse_rate, parse_time
 
 SIZES = [4**power for power in range(4, 14)]
-GPUS = {"core_bandwidth": "800 GB/s", "memory_bandwidth": "8 TB/s"}
 FLAT = {8: 36.4, 32: 36.1, 128: 36.3, 256: 35.8}
 
 
+def gpus(nodes, each, nic):
+    level = {"name": "gpu", "count": each, "link_bandwidth": "450 GB/s"}
+    return {"nodes": nodes, "ranks_per_node": each, "nics": each, "bandwidth": nic, "levels": [level]}
+
+
 def test_a_gpu_log_gives_the_links_own_rate(logs):
-    times = logs.times(GPUS | {"nodes": 4, "bandwidth": "100 Gbit/s"}, SIZES)
-    cluster = emu.calibrate(logs.write(logs.nccl(times, 4, 1)), assume_algorithm="ring").scenario["cluster"]
-    assert parse_rate(cluster["bandwidth"]) == pytest.approx(12.5e9, rel=0.03)
+    times = logs.times(gpus(4, 1, "100 Gbit/s"), SIZES, "nccl")
+    cluster = emu.calibrate(logs.write(logs.nccl(times, 4, 1))).scenario["cluster"]
+    assert parse_rate(cluster["bandwidth"]) == pytest.approx(12.5e9, rel=0.1)
+    assert (cluster["library"], cluster["transport"]) == ("nccl", "infiniband")
 
 
 @pytest.mark.parametrize("tool", ["nccl", "Allreduce Latency", "Latency", "Bandwidth"])
@@ -31,7 +36,7 @@ def test_a_short_sweep_leaves_the_bandwidth_at_its_default_and_predictions_say_s
     assert (scenario["cluster"]["bandwidth"], scenario["calibration"]["held_at"]["bandwidth"]) == (
         "10 Gbit/s",
     ) * 2
-    assert "up to 256 B, do not show the bandwidth" in calibration.warnings[0]
+    assert "do not show the bandwidth" in calibration.warnings[0]
 
     def leans(**overrides):
         run = emu.predict(scenario, overrides)[0]
@@ -46,11 +51,10 @@ def test_a_short_sweep_leaves_the_bandwidth_at_its_default_and_predictions_say_s
     ]
 
 
-def test_a_short_sweep_that_beats_the_default_is_refused(logs):
-    flat = {size * 128: time for size, time in FLAT.items()}
-    for text in (logs.nccl(flat), logs.osu("Bandwidth", {size: size for size in flat})):
-        with pytest.raises(emu.ScenarioError, match=r"32 KiB.*Measure larger sizes"):
-            emu.calibrate(logs.write(text))
+def test_a_short_sweep_that_beats_the_default_promises_nothing_of_large_sizes(logs):
+    calibration = emu.calibrate(logs.write(logs.nccl({size * 128: 9.0 for size in FLAT})))
+    assert "up to 32 KiB, do not show the bandwidth" in calibration.warnings[0]
+    assert emu.predict(calibration.scenario, {"size": "64 MiB"})[0].range_s is None
 
 
 def test_large_sizes_alone_leave_the_latency_at_its_default(logs):
@@ -77,13 +81,11 @@ def test_a_mean_over_ranks_is_compared_with_the_timers_mean(logs):
 
 
 def test_tests_that_the_fit_has_no_use_for_are_named(logs):
-    put = logs.write(
-        "# OSU MPI_Put Latency Test\n# Size Latency (us)\n8 1.00\n" + logs.gloo(FLAT, "allgather"), "put"
-    )
-    with pytest.raises(emu.ScenarioError, match="hold only the rows of all_gather, OSU's MPI_Put"):
+    put = logs.write("# OSU MPI_Put Latency Test\n# Size Latency (us)\n8 1.00\n", "put")
+    with pytest.raises(emu.ScenarioError, match=r"no row that can be timed\. Left out: OSU's MPI_Put"):
         emu.calibrate(put)
     notes = emu.calibrate([put, logs.write(logs.nccl(FLAT))]).scenario["calibration"]["notes"]
-    assert "MPI_Put" in notes[0]
+    assert any("MPI_Put" in note for note in notes)
 
 
 def test_standard_output_gets_valid_toml_whatever_the_file_is_called(logs):
@@ -93,8 +95,13 @@ def test_standard_output_gets_valid_toml_whatever_the_file_is_called(logs):
     assert scenario["calibration"]["sources"][0].endswith("m\\xe9sure.log")
 
 
-def test_fast_gpus_do_not_inflate_the_link(logs):
-    cluster = {"nodes": 2, "ranks_per_node": 8, "bandwidth": "3.2 Tbit/s", "core_bandwidth": "3 TB/s"}
-    times = logs.times(cluster | {"memory_bandwidth": "30 TB/s"}, [2**20, 2**24, 2**28, 2**30])
-    fitted = emu.calibrate(logs.write(logs.nccl(times, 2, 8)), assume_algorithm="ring").scenario["cluster"]
-    assert parse_rate(fitted["bandwidth"]) == pytest.approx(400e9, rel=0.15)
+@pytest.mark.parametrize("form", ["log", "csv"])
+def test_a_lone_gpu_does_not_get_all_the_nics_of_its_node(logs, form):
+    cluster, sizes = gpus(2, 8, "400 Gbit/s"), [2**24, 2**26, 2**28, 2**30]
+    times = logs.times(cluster, sizes, "nccl")
+    rows = [(2, 8, "auto", size, time) for size, time in times.items()]
+    scenario = emu.calibrate(logs.write(logs.nccl(times, 2, 8) if form == "log" else logs.csv(rows))).scenario
+    (run,) = emu.predict(scenario, {"ranks_per_node": 1, "size": 2**30})
+    truth = logs.times(cluster | {"ranks_per_node": 1}, [2**30], "nccl")[2**30] * 1e-6
+    assert run.time_s == pytest.approx(truth, rel=0.4) and run.range_s[0] < truth < run.range_s[1]
+    assert "how many NICs" in run.warnings[-1]

@@ -9,8 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import emu
-from emu.calibration.layouts import placed_rows
 from emu.calibration.readers.files import read_file
+from emu.calibration.readers.layouts import placed_rows
 from emu.calibration.readers.measurements import is_plausible
 
 TIMES = {64: 20.5, 4096: 24.25, 2**20: 130.75, 2**26: 7000.0}

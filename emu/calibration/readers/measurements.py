@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from emu.schedule.collectives import COLLECTIVES, usual_spelling
+from emu.software.libraries import LIBRARIES
 
 MAX_BYTES = 2**44
 SHORTEST, LONGEST = 1e-9, 1e6  # seconds; a time outside these is a slip
@@ -28,7 +29,7 @@ class Measurement:
     nodes: int | None = None
     ranks_per_node: int | None = None
     algorithm: str | None = None  # in the file's spelling
-    library: str | None = None  # "nccl" (RCCL too), "mpi" or "gloo"
+    library: str | None = None  # as `[cluster]` names it, or "mpi" where a log does not show which
     buffer: str = "host"  # or "gpu"
     over_ranks: OverRanks = "slowest"  # whose time `seconds` is
     ranks: int | None = None  # where a log shows their number but not their nodes
@@ -77,6 +78,13 @@ def our_collective(spelt: str) -> str | None:
     letters = re.sub(r"^(mpi|nccl)|(perf)?(mpi)?$", "", re.sub("[^a-z]", "", spelt.lower()))
     name = usual_spelling(letters.replace("bcast", "broadcast"))
     return name if name in COLLECTIVES else None
+
+
+def our_library(spelt: str) -> str | None:
+    """Our name for "Open MPI 4.1" or "RCCL"."""
+    letters = re.sub("[^a-z]", "", spelt.lower()).replace("xccl", "nccl")
+    known = (name for name in LIBRARIES if name in letters)
+    return next(known, "mpi" if re.search("mpi|mpt|mvapich", letters) else None)
 
 
 def is_plausible(size: int, seconds: float) -> bool:

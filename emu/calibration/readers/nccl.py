@@ -56,7 +56,9 @@ def nccl(found: LogTable, text: str, like: Measurement, reading: Reading) -> Mea
     reading.devices |= dict.fromkeys(devices, source)
     if hosts and not FOOTER.search(text):
         reading.warnings.append(f"{source} is cut off before the end of a table: only whole rows are used.")
-    like = replace(like, collective=collective, library="nccl", algorithm=_forced(text, collective))
+    is_amd = any(re.search("AMD|Instinct|Radeon", device) for device in devices) or "RCCL version" in text
+    library = "rccl" if is_amd else "nccl"
+    like = replace(like, collective=collective, library=library, algorithm=_forced(text, collective))
     if algorithm := last(r"smp-emu emulated cluster: algorithm\s+([\w.:/-]*\w)", text):
         like = replace(like, library=None, algorithm=algorithm, over_ranks="slowest")
         reading.notes.append(f"{source} does not show parameters of {algorithm}: the fit takes the defaults.")

@@ -14,12 +14,14 @@ from emu.calibration.readers.measurements import (
     Reading,
     is_plausible,
     our_collective,
+    our_library,
 )
 from emu.common.csvfiles import Table, TableRow, column_name
 from emu.common.units import parse_size, parse_time
 from emu.errors import ScenarioError
 from emu.numerics.formats import format_name
 from emu.scenario.cluster import MAX_RANKS
+from emu.software.libraries import ON_GPUS
 
 MESSAGES = "messages"  # in place of a collective: a table of messages between two ranks
 _LAYOUT = ("nodes", "ranks_per_node", "ranks")
@@ -75,8 +77,7 @@ class TableReader:
         if self.column.get("algorithm") == "algorithm" and not algorithm:
             raise self._error(row, "algorithm", 'the cell is empty. Write "auto" where the library chose.')
         algorithm = "" if algorithm.upper() == "N/A" else re.sub("[ -]", "_", algorithm.lower())
-        library = self._word(row, "library").replace("rccl", "nccl") or like.library
-        library = "mpi" if re.search("mpi|mvapich", library or "") else library
+        library = our_library(self._word(row, "library")) or like.library
         over_ranks = self._choice(row, "over_ranks", ("mean", "slowest"), like.over_ranks)
         measured = replace(
             like,
@@ -90,7 +91,7 @@ class TableReader:
             ranks=ranks,
             algorithm=algorithm or like.algorithm,
             library=library,
-            buffer=self._choice(row, "buffer", ("host", "gpu"), "gpu" if library == "nccl" else like.buffer),
+            buffer=self._choice(row, "buffer", ("host", "gpu"), "gpu" if library in ON_GPUS else like.buffer),
             over_ranks="mean" if over_ranks == "mean" else "slowest",
         )
         return [measured.among(ranks) if ranks else measured]

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from emu.calibration.readers.logs import LogTable
-from emu.calibration.readers.measurements import Measurement, our_collective
+from emu.calibration.readers.measurements import Measurement, our_collective, our_library
 from emu.calibration.readers.tables import MESSAGES
 from emu.errors import ScenarioError
 
@@ -33,7 +33,7 @@ def osu(found: LogTable, text: str, like: Measurement) -> Measurement:
     if collective is None or (test and figure.lower() != "latency"):
         raise UnusedTest(f"OSU's {title.removeprefix('MPI ')} test")
     found.header = found.header or ["size", "MB/s" if figure.lower() == "bandwidth" else "latency (us)"]
-    library = "nccl" if library.upper().endswith("CCL") else "mpi"
+    library = our_library(library) or "mpi"
     memory = last(r"Send Buffer on (\w+)", text).upper()
     on_gpu = memory != "HOST" if memory else bool(device)
     like = _of_mpi(like, collective, last(r"Datatype:\s*(\w+)", text))

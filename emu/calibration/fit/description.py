@@ -1,67 +1,83 @@
-"""The machine that `--machine` names: its structure, and which of its rates it states."""
+"""The machine that a fit starts from: its structure, its software, and which of its rates it states."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from emu.common.names import nearest, plain
-from emu.common.units import parse_rate
 from emu.errors import ScenarioError
+from emu.machine.software import in_force
 from emu.scenario import document
 from emu.scenario.cluster import ClusterSettings, with_implied
 from emu.scenario.levels import Level
 from emu.scenario.model import Source, blame
 from emu.scenario.node_files import assumed_figures
 from emu.scenario.presets import PRESETS
+from emu.software.libraries import NONE
 
-# The keys of [cluster] rated, and the figures that they are the labels of.
-RATED = {
-    "bandwidth": "bandwidth",
-    "gpu_link_bandwidth": "gpu.link_bandwidth",
-    "core_bandwidth": "core_bandwidth",
-}
 _REPLACED = ("preset", "node_file", "nodes", "ranks_per_node", "message_time", "software", "rated")
+_RATED = {"gpu_link_bandwidth": "gpu.link_bandwidth"}  # the other keys of `rated` are their figures' names
 
 
 @dataclass(frozen=True)
 class Description:
     """A figure is named by its key, as `latency`, or by its level and its key, as `socket.link_bandwidth`."""
 
-    name: str
+    name: str | None  # None where the logs suggested it
     keys: dict[str, Any]  # of [cluster], with its preset and its node file written out
-    settings: ClusterSettings
     caps: dict[str, str]  # the rates that it states, as it writes them
+    files: tuple[Path, ...] = ()  # those that it was read from
 
     @classmethod
     def of(cls, machine: Source) -> Description:
         """From a preset's name, a scenario's file, or its tables."""
-        name, given = _cluster_table(machine)
+        name, given, files = _cluster_table(machine)
         with blame(name):
             settings = ClusterSettings.read(given, "cluster")
             _check(settings)
         keys = with_implied(given)[0]
-        levels = [
-            {plain(key): value for key, value in table.items() if value is not None} | {"name": level.name}
+        levels = {
+            level.name: {plain(key): value for key, value in table.items() if value is not None}
+            | {"name": level.name}
             for table, level in zip(keys.get("levels", ()), settings.levels or (), strict=True)
-        ]
+        }
         keys = {key: value for key, value in keys.items() if key not in _REPLACED}
-        keys |= {"levels": levels} if levels else {}
-        preset = PRESETS[settings.preset].values if settings.preset else {}
+        for key, label in given.get("rated", {}).items():  # an earlier calibration kept the labels there
+            level, _, key = _RATED.get(key, key).rpartition(".")
+            (levels.get(level, {}) if level else keys)[key] = label
+        keys |= {"levels": list(levels.values())} if levels else {}
+        keys |= {"library": settings.installed.library}
         if settings.node_file:
-            assumed = {
-                f"{level}.{key}".lstrip(".") for level, key in assumed_figures(Path(settings.node_file))
-            }
+            files += (Path(settings.node_file),)
+            assumed = {f"{level}.{key}".lstrip(".") for level, key in assumed_figures(files[-1])}
             stated = _rates(keys).keys() - assumed - {"core_bandwidth"} | _rates(given).keys()
         else:
-            stated = set(_rates(preset | given))
+            stated = set(_rates((PRESETS[settings.preset].values if settings.preset else {}) | given))
         caps = {figure: text for figure, text in _rates(keys).items() if figure in stated}
-        for key, text in given.get("rated", {}).items():  # an earlier calibration kept the labels there
-            if RATED[key] in caps:
-                caps[RATED[key]] = max(caps[RATED[key]], text, key=parse_rate)
-        return cls(name, keys, settings, caps)
+        return cls(name, keys, caps, files).running(settings.installed.library)
+
+    def running(self, library: str) -> Description:
+        """With its transport written out too, so that a fitted rate does not change that."""
+        other = replace(self, keys=self.keys | {"library": library})
+        transport = {"transport": other.settings.installed.stack().transport} if other.has_library else {}
+        return replace(other, keys=other.keys | transport)
+
+    @cached_property
+    def settings(self) -> ClusterSettings:
+        """With the figures of its library and transport, where it states none."""
+        return in_force(ClusterSettings.read(self.keys, "cluster"))
+
+    @property
+    def library(self) -> str:
+        return self.keys["library"]
+
+    @property
+    def has_library(self) -> bool:
+        return self.library != NONE
 
     @property
     def levels(self) -> list[Level]:
@@ -71,26 +87,33 @@ class Description:
     def has_gpus(self) -> bool:
         return any(level.name == "gpu" for level in self.levels)
 
-    def value(self, figure: str) -> float | None:
-        """As stated, or else its default, if it has one."""
-        if figure in self.caps:
-            return parse_rate(self.caps[figure])
+    def value(self, figure: str) -> float:
+        """As stated, or else its default; or zero. Of parts that differ, the fastest's."""
+        value = self._value(figure)
+        return max(value) if isinstance(value, list | tuple) else value or 0.0
+
+    def is_uneven(self, figure: str) -> bool:
+        value = self._value(figure)
+        return isinstance(value, list | tuple) and len(value) > 1
+
+    def _value(self, figure: str) -> Any:
         name, _, key = figure.rpartition(".")
-        value = getattr(next((level for level in self.levels if level.name == name), self.settings), key)
-        return value[0] if isinstance(value, list) else value
+        return getattr(next((level for level in self.levels if level.name == name), self.settings), key, None)
 
 
-def _cluster_table(machine: Source) -> tuple[str, dict[str, Any]]:
+def _cluster_table(machine: Source) -> tuple[str, dict[str, Any], tuple[Path, ...]]:
+    files: tuple[Path, ...] = ()
     if isinstance(machine, Mapping):
         name, folder, tables = "machine", Path.cwd(), machine
     elif plain(name := str(machine)) in PRESETS and not Path(name).is_file():
-        return plain(name), {"preset": name}
+        return plain(name), {"preset": name}, files
     elif Path(name).exists():
-        folder, tables = Path(name).absolute().parent, document.read_file(Path(name))
+        files = (Path(name).absolute(),)
+        folder, tables = files[0].parent, document.read_file(Path(name))
     else:
         raise ScenarioError(f'--machine: "{name}" is neither a file nor a preset. {nearest(name, PRESETS)}')
     with blame(name):
-        return name, document.normalise(tables, folder)["cluster"]
+        return name, document.normalise(tables, folder)["cluster"], files
 
 
 def _check(settings: ClusterSettings) -> None:

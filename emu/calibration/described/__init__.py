@@ -1,1 +1,0 @@
-"""Calibration that starts from a description of the machine, and fits every collective together."""
