@@ -16,7 +16,7 @@ from pathlib import Path
 import pandas as pd
 
 import emu
-from emu.calibration.described.rows import open_mpi_algorithm
+from emu.calibration.fit.rows import algorithm_of
 from emu.schedule.collectives import usual_spelling
 
 NVLINK = {
@@ -51,20 +51,16 @@ def calibrated(folders, rows):
     with tempfile.TemporaryDirectory() as scratch:
         rows.drop(columns=["shape", "machine"]).to_csv(seen := Path(scratch, "seen.csv"), index=False)
         files = [seen, *(path for folder in folders for path in folder.glob(f"{name}-p2p.csv"))]
-        return emu.calibrate(files, machine=MACHINES[name], assume_algorithm=library(name)).scenario
-
-
-def library(name):
-    return "mpich" if name.startswith(tuple(CPU)) else "nccl"
+        return emu.calibrate(files, machine=MACHINES[name]).scenario
 
 
 def predicted(scenario, rows, **changed):
     """The rows, with our time and its error."""
-    own, sweeps = library(rows.machine.iloc[0]), []
+    own, sweeps = scenario["cluster"]["library"], []
     for (nodes, each, collective, spelt), sweep in rows.groupby([*SHAPE, "collective", "algorithm"]):
         cluster = scenario["cluster"] | {"nodes": int(nodes), "ranks_per_node": int(each)} | changed
-        forced = {"name": own, "algorithm": spelt} if own == "nccl" else open_mpi_algorithm(collective, spelt)
-        algorithm = own if spelt == "auto" else forced
+        name, parameters = algorithm_of(collective, own if spelt == "auto" else spelt, own)
+        algorithm = {"name": name, **parameters}
         call = {"algorithm": algorithm, "dtype": sweep.dtype.iloc[0], "size": sweep.bytes.tolist()}
         runs = emu.predict({"cluster": cluster, collective: call})
         sweeps.append(sweep.assign(ours_us=[run.time_s * 1e6 for run in runs]))

@@ -26,8 +26,11 @@ def from_calibration(document: dict[str, Any]) -> dict[str, Any]:
     calibration = document.get("calibration")
     if calibration is None or "migrated" in calibration or "library" in document["cluster"]:
         return document
-    written = {"memory_bandwidth": document["cluster"].get("memory_bandwidth", "100 GB/s")}
-    return _with_memory_traffic(document) | {"calibration": calibration | {"migrated": written}}
+    from emu.scenario.calibration import renewed_fingerprint
+
+    migrated = _with_memory_traffic(document)
+    renewed = renewed_fingerprint(calibration, document["cluster"], migrated["cluster"])
+    return migrated | {"calibration": calibration | renewed | {"migrated": True}}
 
 
 def _with_memory_traffic(document: Mapping[str, Any]) -> dict[str, Any]:
