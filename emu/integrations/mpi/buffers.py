@@ -56,12 +56,23 @@ class TypedBuffer:
     def part(self, start: int, count: int) -> TypedBuffer:
         return TypedBuffer(self.address + start * self.datatype.extent, count, self.datatype)
 
+    def bounds(self) -> tuple[int, int]:
+        """Its first address, and the one after its last."""
+        last = (self.count - 1) * self.datatype.extent
+        lower, upper = self.datatype.true_lower + min(last, 0), self.datatype.true_upper + max(last, 0)
+        return self.address + lower, self.address + upper
+
+    def runs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The addresses and the lengths of the runs of bytes that it covers."""
+        whole = placed(self.datatype, self.address, self.count)
+        return whole.offsets, whole.lengths
+
     def read(self) -> np.ndarray:
         """Its bytes with no gaps between them, as they travel. This may be the program's own memory."""
         if self.datatype.dense or not self.nbytes:
             return memory(self.address + self.datatype.true_lower, self.nbytes)
         packed = np.empty(self.nbytes, np.uint8)
-        for scattered, at, gathered, packed_at in self._runs(packed):
+        for scattered, at, gathered, packed_at in self._copies(packed):
             gathered[packed_at] = scattered[at]
         return packed
 
@@ -75,10 +86,10 @@ class TypedBuffer:
             return
         if len(packed) < self.nbytes:
             packed = np.concatenate([packed, self.read()[len(packed) :]])
-        for scattered, at, gathered, packed_at in self._runs(packed):
+        for scattered, at, gathered, packed_at in self._copies(packed):
             scattered[at] = gathered[packed_at]
 
-    def _runs(self, packed: np.ndarray) -> Iterator[tuple[np.ndarray, Any, np.ndarray, Any]]:
+    def _copies(self, packed: np.ndarray) -> Iterator[tuple[np.ndarray, Any, np.ndarray, Any]]:
         """The two sides of each copy between memory and `packed`, each as an array and an index."""
         lower, span, by_length = _runs_by_length(self.datatype, self.count)
         scattered = memory(self.address + lower, span)

@@ -19,6 +19,7 @@ from emu.integrations.mpi.doors import bindings, building
 from emu.integrations.mpi.errors import MpiError
 from emu.integrations.mpi.handles import KNOWN, settle_known_handles
 from emu.integrations.mpi.signatures import FUNCTIONS
+from emu.integrations.mpi.windows import polling, target
 
 if TYPE_CHECKING:
     from emu.runtime.rank.host import RankContext
@@ -67,6 +68,8 @@ def begin(context: RankContext) -> None:
     predefine_communicators()
     settle_known_handles(bindings.address_of)
     variable(ctypes.c_int, "emu_is_measured").value = context.measured
+    target.listen(anew=True)
+    polling.resume(True)
 
 
 def end() -> None:

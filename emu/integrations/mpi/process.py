@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+from collections.abc import Callable
 from traceback import walk_stack
 from typing import TYPE_CHECKING, NoReturn
 
@@ -22,6 +23,10 @@ is_compiled = False  # the program is an executable, and not a script
 caller = 0  # the address that the latest call came from
 initialized_in_job = False  # a program that calls MPI_Init itself may do so in each job
 thread_level = main_thread = 0
+# Every call begins and ends with these. The first takes the CPU clock at the ends of the work before it.
+arrive: Callable[[float, float], None]
+depart: Callable[[], None]
+take_turn: Callable[[], None] | None = None  # while calls must end in the order of emulated time
 _groups: dict[tuple[str, tuple[int, ...]], Comm] = {}
 
 
@@ -29,6 +34,38 @@ def begin(new_context: RankContext) -> None:
     global context, world, pid, running, initialized_in_job
     context, world, pid = new_context, new_context.world(), os.getpid()
     running, initialized_in_job = initialized, False
+    surround_calls(None, None)
+
+
+def surround_calls(before: Callable[[float], None] | None, after: Callable[[], None] | None) -> None:
+    global arrive, depart, take_turn
+    take_turn, meter = after, world.untimed()
+
+    def arrive(left: float, entered: float) -> None:
+        if before:
+            before(entered - left)
+        world.untimed((left, entered)).__enter__()
+
+    def depart() -> None:
+        try:
+            if after:
+                after()
+        finally:
+            meter.__exit__(None, None, None)
+
+
+def await_turn() -> float:
+    return world.now()
+
+
+def place() -> object:
+    """In the program, of the call that the rank is in."""
+    if is_compiled:
+        return caller
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("emu."):
+        frame = frame.f_back
+    return frame.f_code, frame.f_lasti
 
 
 def abort(text: str, status: int = 1) -> NoReturn:

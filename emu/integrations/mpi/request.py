@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from emu.runtime.rank.comm import Handle
 
 Steps = Generator[Any, Any, Any]
+_AN_INSTANT = 1e-15  # a timeout of 0 is a poll, which costs time
 
 
 class Relay(NamedTuple):
@@ -113,31 +114,37 @@ class MpiRequest(
 def first_finished(requests: Sequence[MpiRequest], wait: bool = True) -> MpiRequest | None:
     """Move calls on until one of these has finished. Without `wait`, only as far as they can go now."""
     while not (finished := next((request for request in requests if not request.waiting), None)):
-        if not _advance_one(requests, wait):
+        if not _advance_one(requests, None if wait else 0):
             return None
     return finished
 
 
-def advance_background() -> bool:
+def advance_background(at_no_cost: bool = False) -> bool:
     """Move on what other ranks may be waiting for, as far as it can go now. Return whether any is left."""
-    while _background and _advance_one((), wait=False):
+    while _background and _advance_one((), _AN_INSTANT if at_no_cost else 0):
         pass
     return bool(_background)
+
+
+def wait_until(done: Callable[[], bool]) -> None:
+    """For something that the background brings about."""
+    while not done():
+        _advance_one((), None)
 
 
 def forget_background() -> None:
     _background.clear()
 
 
-def _advance_one(requests: Sequence[MpiRequest], wait: bool) -> bool:
+def _advance_one(requests: Sequence[MpiRequest], timeout: float | None) -> bool:
     watched = [
         (each, handle) for each in dict.fromkeys([*requests, *_background]) if (handle := each.waiting)
     ]
     if any(not request.waiting for request in requests) or not watched:  # another thread has finished it
         return True
     chosen: int | None = 0
-    if len(watched) > 1 or not wait:
-        chosen = process.world.wait_any([handle for _, handle in watched], None if wait else 0)
+    if len(watched) > 1 or timeout is not None:
+        chosen = process.world.wait_any([handle for _, handle in watched], timeout)
     if chosen is not None:
         request, handle = watched[chosen]
         request.advance(handle)

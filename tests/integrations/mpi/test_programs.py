@@ -183,8 +183,7 @@ def test_builds_that_race_leave_one_whole_library(monkeypatch, tmp_path):
 @in_ranks
 def test_what_is_not_emulated_raises_by_name(MPI, world):
     for name, call in {
-        "MPI_Win_allocate": lambda: MPI.Win.Allocate(8, comm=world),
-        "MPI_File_open": lambda: MPI.File.Open(world, "data"),
+        "MPI_Open_port": MPI.Open_port,
         "MPI_Comm_spawn": lambda: world.Spawn("worker"),
     }.items():
         with fails(MPI, MPI.ERR_UNSUPPORTED_OPERATION, name):

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from ctypes import c_double
 from dataclasses import dataclass
@@ -48,7 +49,7 @@ def _read_clock(answer: Address) -> None:
 
 def _now() -> float:
     global _spin
-    now, place = process.world.now(), _place()
+    now, place = process.world.now(), process.place()
     if (place, now) != (_spin.place, _spin.latest):
         _spin = _Spin(place, now)
     _spin.readings += 1
@@ -63,13 +64,6 @@ def _now() -> float:
     return now
 
 
-def _place() -> object:
-    if process.is_compiled:
-        return process.caller
-    caller = sys._getframe(4)  # above the door's frame
-    return caller.f_code, caller.f_lasti
-
-
 def count_sleep() -> None:
     """MPI programs sleep in place of work and between polls. Without this, neither would move the clock."""
     for module in list(sys.modules.values()):  # `time`, and those that took the function from it
@@ -82,7 +76,7 @@ def _sleep(seconds: float, /) -> None:
     """It takes host time too, since the program may be waiting for something outside the cluster."""
     _host_sleep(seconds)
     if not sys._getframe(1).f_globals.get("__name__", "").startswith("emu."):
-        _pass_time(seconds)
+        _pass_time(seconds, process.take_turn)
 
 
 @named("emu_slept")
@@ -90,8 +84,10 @@ def _slept(nanoseconds: Long) -> None:
     _pass_time(nanoseconds * 1e-9)
 
 
-def _pass_time(seconds: float) -> None:
+def _pass_time(seconds: float, then: Callable[[], None] | None = None) -> None:
     """Other threads sleep beside the main one, so their time must not be added to its time."""
     if os.getpid() == process.pid and threading.get_ident() == threading.main_thread().ident:
         with suppress(EmuError):  # the job has failed, which is for the next MPI call to say
             process.world.compute(seconds)
+            if then:
+                then()

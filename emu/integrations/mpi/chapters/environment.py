@@ -7,7 +7,7 @@ import threading
 import numpy as np
 
 from emu.integrations.mpi import abi, process
-from emu.integrations.mpi.chapters import infos, messages, threads
+from emu.integrations.mpi.chapters import infos, messages, threads, windows
 from emu.integrations.mpi.chapters.attributes import delete_attributes
 from emu.integrations.mpi.communicator import PREDEFINED_COMMS, SELF, WORLD, MpiComm
 from emu.integrations.mpi.constants import ErrorClass
@@ -22,6 +22,7 @@ from emu.integrations.mpi.signatures import (
     in_fortran,
     named,
 )
+from emu.integrations.mpi.windows import polling, target
 from emu.version import VERSION
 
 _allocated: dict[int, np.ndarray] = {}
@@ -32,6 +33,9 @@ def wind_up() -> None:
     if process.running:
         for known in (SELF, WORLD):
             delete_attributes(PREDEFINED_COMMS[known])
+        for window in target.WINDOWS.values():
+            windows.close(window)
+    polling.resume(False)
     messages.buffer_detach()
     forget_background()
     process.leave_all()

@@ -16,6 +16,7 @@ from emu.integrations.mpi.communicator import ErrorHandler, MpiComm
 from emu.integrations.mpi.constants import UNDEFINED, Combiner, ErrorClass
 from emu.integrations.mpi.datatype import Construction, Datatype
 from emu.integrations.mpi.errors import MpiError
+from emu.integrations.mpi.file import MpiFile
 from emu.integrations.mpi.handles import MpiObject
 from emu.integrations.mpi.predefined import PREDEFINED
 from emu.integrations.mpi.request import MpiRequest
@@ -32,6 +33,7 @@ from emu.integrations.mpi.signatures import (
     named,
 )
 from emu.integrations.mpi.status import STATUS_SIZE
+from emu.integrations.mpi.windows.window import Window
 
 _REALS = {4: (6, 37), 8: (15, 307), 16: (33, 4931)}  # by size: digits, and the exponent's range
 _INTEGERS = {1: 2, 2: 4, 4: 9, 8: 18}
@@ -46,6 +48,7 @@ def _offer_conversions(prefix: str, kind: type[MpiObject]) -> None:
 
 for _prefix, _kind in {
     **{"Comm": MpiComm, "Type": Datatype, "Group": MpiGroup, "Info": MpiInfo, "Op": MpiOperation},
+    **{"Win": Window, "File": MpiFile},
     **{"Request": MpiRequest, "Message": MatchedMessage, "Errhandler": ErrorHandler},
 }.items():
     _offer_conversions(_prefix, _kind)

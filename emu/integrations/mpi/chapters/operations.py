@@ -92,6 +92,7 @@ def _located(better: np.ufunc) -> Any:
     return apply
 
 
+OPERATIONS: dict[str, MpiOperation] = {}
 _IN_FORTRAN = {"minloc": 12, "maxloc": 11}  # Open MPI has these two the other way round
 for _number, _row in enumerate(
     [
@@ -111,7 +112,7 @@ for _number, _row in enumerate(
         ("no_op", None, ""),
     ]
 ):
-    MpiOperation(*_row, commutes=_row[1] is not None).predefine(
+    OPERATIONS[_row[0]] = MpiOperation(*_row, commutes=_row[1] is not None).predefine(
         Known(0x58000001 + _number, f"mpi_op_{_row[0]}", _IN_FORTRAN.get(_row[0], _number + 1))
     )
 

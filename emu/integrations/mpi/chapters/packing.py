@@ -47,10 +47,10 @@ def pack_size(count: Count, datatype: Datatype, comm: MpiComm) -> Count:
     return count * datatype.size
 
 
-def _record(datatype: Datatype, outside: bool) -> np.dtype:
+def record_of(datatype: Datatype, outside: bool) -> np.dtype:
     """One packed item, as numpy sees it."""
     if datatype.parts or datatype.element is None:
-        fields = [(_record(part, outside), (count,)) for part, count in datatype.parts if count * part.size]
+        fields = [(record_of(part, outside), (count,)) for part, count in datatype.parts if count * part.size]
         return np.dtype([(f"part{n}", *field) for n, field in enumerate(fields)])
     portable = datatype.element.char not in "gGV"
     require(portable, ErrorClass.UNSUPPORTED_OPERATION, f"{datatype.name} is not emulated in external32")
@@ -66,18 +66,18 @@ def pack_external_size(form: str, count: Count, datatype: Datatype) -> Long:
         ErrorClass.UNSUPPORTED_DATAREP,
         f"the only portable form is external32, not {form}",
     )
-    return count * _record(datatype, outside=True).itemsize
+    return count * record_of(datatype, outside=True).itemsize
 
 
 @function
 def pack_external(form: str, data: Data, packed: Address, size: Long, position: Longs) -> None:
     if nbytes := pack_external_size(form, data.count, data.datatype):
-        items = data.read().view(_record(data.datatype, outside=False))
-        _next_bytes(packed, size, position, nbytes).view(_record(data.datatype, outside=True))[:] = items
+        items = data.read().view(record_of(data.datatype, outside=False))
+        _next_bytes(packed, size, position, nbytes).view(record_of(data.datatype, outside=True))[:] = items
 
 
 @function
 def unpack_external(form: str, packed: Address, size: Long, position: Longs, data: Data) -> None:
     if nbytes := pack_external_size(form, data.count, data.datatype):
-        items = _next_bytes(packed, size, position, nbytes).view(_record(data.datatype, outside=True))
-        data.write(items.astype(_record(data.datatype, outside=False)))
+        items = _next_bytes(packed, size, position, nbytes).view(record_of(data.datatype, outside=True))
+        data.write(items.astype(record_of(data.datatype, outside=False)))

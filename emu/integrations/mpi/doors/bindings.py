@@ -194,8 +194,11 @@ _TEMPLATE = """
 def enter(left, entered, caller{arguments}):
     try:
         process.caller = caller
-        with process.world.untimed((left, entered)):
+        process.arrive(left, entered)
+        try:
             {body}
+        finally:
+            process.depart()
         code = {code}
     except BaseException as error:  # nothing can be raised through C
         code = {report}

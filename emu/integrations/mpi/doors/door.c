@@ -77,8 +77,7 @@ long emu_enter(Slot *slot, long first, va_list *rest, void *caller) {
     double work = emu_is_measured ? work_done(1) : 0;
     unsigned mode = swap_float_mode(0x1F80);
     int state = PyGILState_Ensure();
-    if (!self->has_python++) PyGILState_Ensure(); /* so that Python keeps its record of this thread */
-    self->has_python = 1;
+    if (!self->calls++) PyGILState_Ensure(); /* so that Python keeps its record of this thread */
 
     void *arguments[3 + 32];
     if (!slot->run) call_python(emu_fill_slot, (arguments[0] = PyLong_FromLong((long)slot), arguments), 1);

@@ -26,7 +26,8 @@ long emu_enter(Slot *slot, long first, va_list *rest, void *caller);
 typedef struct Thread {
     int depth;           /* of calls into Python */
     int is_program;      /* an executable's own thread, whose clocks read emulated time */
-    int has_python;      /* it has been in Python before */
+    int is_watched;      /* for loops that wait in a shared window */
+    long calls;          /* into Python, so far */
     int clock;           /* of its CPU time, for other threads to read */
     double mark;         /* that time, when its work was last handed over */
     struct Thread *next; /* among the program's */
