@@ -10,6 +10,7 @@ from emu.errors import DeadlockError
 from emu.machine.build import under
 from emu.machine.model import Machine
 from emu.planning.bounds import lower_bound
+from emu.planning.likely import range_of_call
 from emu.planning.plan import Plan
 from emu.planning.planner import Planner
 from emu.planning.stopped import failure
@@ -90,6 +91,7 @@ def describe_timelines(result: Result, timelines: list[Timeline], machine: Machi
         )
     middle = [typical, ordered[len(ordered) // 2]]
     result.critical_path, result.limited_by, result.explanation = account(middle, result.predicted_s)
+    result.range_s = range_of_call(result)
     load = typical.costs.link_load()
     result.links = machine.busiest_links(load, typical.seconds)
     if load.any():

@@ -14,7 +14,7 @@ class ProtocolCosts(NamedTuple):
     flight: float  # `handshake`, which that message is in flight for longer
     link_share: float  # `link_share`: the protocol's flags take the rest
     network_share: float  # `network_share`
-    peer: float = 0.0  # `sync_overhead`, for which a message between two GPUs holds its sender
+    peer: float = 0.0  # `sync_overhead`, for each send that the host has to prepare
     launch: float = 1.0  # `call_overhead`
 
 
@@ -28,8 +28,8 @@ NCCL: Protocols = {
     ("tree", LL128): ProtocolCosts(12.3, 2.1, 1, 6.8, 0.78, 0.94),
     ("tree", SIMPLE): ProtocolCosts(3, 6.7, 1, 12.3, 1, 1),
     ("pat", SIMPLE): ProtocolCosts(3, 6.7, 1, 12.3, 0.75, 0.75),
-    ("p2p", LL): ProtocolCosts(0, 1, 1, 12.3, 0.5, 1),
-    ("p2p", SIMPLE): ProtocolCosts(3, 5.7, 1, 12.3, 1, 1),
+    ("p2p", LL): ProtocolCosts(0, 1, 1, 12.3, 0.5, 1, peer=1.4),
+    ("p2p", SIMPLE): ProtocolCosts(3, 5.7, 1, 12.3, 1, 1, peer=1.4),
     ("nvls", SIMPLE): ProtocolCosts(30, 0, 1, 19, 0.85, 1),
     ("nvls_tree", SIMPLE): ProtocolCosts(30, 0, 1, 19, 0.85, 1),
 }

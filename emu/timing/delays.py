@@ -84,7 +84,6 @@ class Delays(NamedTuple):
             seconds = each * self.tariff.sync_factor
             if protocol:  # a GPU raises a flag, and goes on
                 yield Term(key, "flight", signals, seconds * protocol.hop)
-                yield Term(key, "core", signals, seconds * protocol.peer)
             else:
                 yield Term(key, "core", signals, seconds)
                 if rendezvous := self.machine.software.habits.rendezvous:

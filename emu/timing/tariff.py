@@ -16,6 +16,7 @@ from emu.schedule.schedule import Schedule
 from emu.software.protocols import ProtocolCosts
 
 _LABEL = 0.8  # NCCL's tables give what a channel reaches where a link reaches this share of its label
+_HIDDEN_PEERS = 8  # the host prepares so many sends in the time that the launch takes anyway
 _MOST_COLLIDING = 512  # nodes: no more were measured
 
 
@@ -54,6 +55,9 @@ def tariff_of(schedule: Schedule, machine: Machine, precision: Precision) -> Tar
     if protocols and protocol:
         costs = protocols.get((protocol.pattern, protocol.name)) or protocols["ring", protocol.name]
         call_overhead, start = call_overhead * costs.launch, costs.start
+        if costs.peer:
+            sends = np.bincount(schedule.rank[schedule.kind == ops.SEND]).max(initial=0)
+            start += costs.peer * max(int(sends) - _HIDDEN_PEERS, 0)
         local_share = min(protocol.rate / core, 1.0)
         link_share *= min(costs.link_share, protocol.rate / _gpu_link(machine) / _LABEL)
         network_share *= min(costs.network_share, protocol.rate / protocol.rails / _nic(machine))

@@ -51,10 +51,10 @@ def test_ranks_share_their_nics_message_rate():
 
 
 def test_each_copy_costs_its_overhead():
-    # Each of two ranks packs one block, and unpacks one.
+    # Each of two ranks packs one block, unpacks one, and copies its own.
     call = "all_to_all", "bruck"
     added = microseconds({"nodes": 2, "copy_overhead": "3 us"}, *call) - microseconds({"nodes": 2}, *call)
-    assert added == pytest.approx(2 * 3)
+    assert added == pytest.approx(3 * 3)
 
 
 def test_an_all_to_all_with_two_buffers_puts_nothing_back():

@@ -1,0 +1,39 @@
+"""`range_s` for the rows of a machine that has a library."""
+
+from __future__ import annotations
+
+from emu.results import Record, Result
+from emu.software.libraries import NONE
+from emu.software.ranges import Spent, likely
+
+
+def spent_on(critical_path: dict[str, float]) -> Spent:
+    """Without the time that faults took, which is as the scenario says."""
+    return Spent(
+        critical_path["latency_s"] + critical_path["overhead_s"],
+        critical_path["link_s"] + critical_path["shared_link_s"],
+        critical_path["node_s"],
+    )
+
+
+def range_of_call(result: Result) -> list[float] | None:
+    if result.library in (None, NONE) or not result.critical_path:
+        return None
+    low, high = _likely(result, spent_on(result.critical_path))
+    lost = result.critical_path["fault_s"]
+    return [max(low, min(result.lower_bound_s or 0.0, high)) + lost, high + lost]
+
+
+def range_of_program(row: Record) -> list[float] | None:
+    """Its compute is taken as given. What the rest went on is not kept, so that gets the widest range."""
+    seconds, computing = getattr(row, "predicted_s", None), getattr(row, "compute_s", None)
+    if row.library in (None, NONE) or seconds is None or computing is None:
+        return None
+    rest = min(max(seconds - computing, 0.0), seconds)
+    ends = [_likely(row, spent) for spent in (Spent(rest, 0, 0), Spent(0, rest, 0), Spent(0, 0, rest))]
+    return [seconds - rest + min(low for low, _ in ends), seconds - rest + max(high for _, high in ends)]
+
+
+def _likely(row: Record, spent: Spent) -> list[float]:
+    assert row.library and row.transport
+    return likely(spent, row.library, row.transport, row.nodes or 1)
