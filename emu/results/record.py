@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from emu.results.parts import Activity, Amount, Expectation, Failure, FaultReport, LinkLoads, Whole
+from emu.results.parts import Activity, Amount, Expectation, Failure, FaultReport, LinkLoads, Range, Whole
 from emu.results.stored import Stored, about, in_memory
 
 
@@ -23,6 +23,7 @@ class Record(Stored):
     error: Failure | None = about("Why the row failed, and which rank is to blame.")
     warnings: list[str] = about("What you should know before you trust the row.", list)
     time_s: Amount | None = about("From the common start until the last rank has finished.")
+    range_s: Range | None = about("The least and the most time to expect on the real machine, 9 times in 10.")
     dilation: Amount | None = about("On the wall clock: how many times slower than the cluster the host ran.")
     host_bound: bool | None = about("True if the host fell behind, so that the time is not the cluster's.")
     faults: list[FaultReport] = about("The scenario's faults. One that never fired has no time.", list)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from emu.results.parts import Amount, BusiestLink, Figure, PlanDetails, Range, Rival, Whole
+from emu.results.parts import Amount, BusiestLink, Figure, PlanDetails, Rival, Whole
 from emu.results.record import Record
 from emu.results.stored import about, in_memory
 
@@ -28,7 +28,6 @@ class Result(Record):
     predicted_s: Amount | None = about("The computed time. On the virtual clock it equals `time_s`.")
     lower_bound_s: Amount | None = about("No algorithm could be faster than this. It leaves out latency.")
     extrapolated: bool | None = about("True if the row lies outside what the calibration measured.")
-    range_s: Range | None = about("The least and the most time to expect on the calibrated machine.")
     algbw_GBps: Amount | None = about("The size divided by the time.")
     busbw_GBps: Amount | None = about("The bus bandwidth, as nccl-tests defines it for this collective.")
     network_bytes: Whole | None = about("The bytes of payload that one call sends between nodes.")

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from emu.errors import CapacityError, EmuError, ScenarioError
 from emu.machine.build import build
 from emu.machine.model import Machine
+from emu.planning.likely import range_of_program
 from emu.planning.plan import make_plan
 from emu.planning.predict import describe_plan, new_result, predict
 from emu.results import Record, Result
@@ -200,6 +201,7 @@ def conclude(record: Record, point: Point, *, ran: bool) -> None:
     if record.library is None:
         software = point.cluster.installed.stack()
         record.library, record.transport = software.library, software.transport
+    record.range_s = record.range_s or range_of_program(record)
     record.expectations = point.expect.judge(vars(record), ran)
     outcome = {entry["key"]: entry["status"] for entry in record.expectations}
     wrong = is_wrong(vars(record))
