@@ -25,8 +25,13 @@ def bruck(group: Group, data: View, blocks: Blocks) -> None:
         more = min(held, size - held)
         group.send(rotated[: length(more)], (me - held) % size)
         group.receive(rotated[length(held) : length(held + more)], (me + held) % size)
-    group.copy(vector[origin + length(1) :], rotated[length(1) : length(size - me)])
-    group.copy(vector[:origin], rotated[length(size - me) :])
+    after = vector[origin + length(1) :], rotated[length(1) : length(size - me)]
+    before = vector[:origin], rotated[length(size - me) :]
+    if not (len(before[0]) and len(after[0])):  # the first and the last rank make two copies like all others
+        into, source = after if len(after[0]) else before
+        after, before = zip(into.split(2), source.split(2), strict=True)
+    group.copy(*after)
+    group.copy(*before)
 
 
 def symmetry(context: Context) -> Symmetry:

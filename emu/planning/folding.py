@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
@@ -18,10 +19,12 @@ from emu.timing.costs import Costs
 
 NEGLIGIBLE = 1e-4  # the share of a vector by which its blocks may lack being equal, without a warning
 _PROBED_OPERATIONS, _PROBED_IN_A_TRIAL = 500_000, 20_000
-_WORTH_UNFOLDING = 500_000  # operations, if only their data lies differently: such work is slow to time
+_WORTH_UNFOLDING = 500_000  # operations of a search's candidate, if only its data lies differently
+_DATA_DIFFERS = "the nodes differ in which of their memories and caches hold the data"
 
 # Records and prices the stand-ins of a symmetry, for a goal whose vector may have been lengthened.
 Pricer = Callable[[Goal, Symmetry], Costs]
+_Pricer = Callable[[Symmetry], Costs]  # for one goal
 
 
 class NoSymmetryError(Exception):
@@ -48,39 +51,68 @@ def folded(
     if (padding := count / goal.count - 1 if goal.count else 0.0) > most_padding:
         raise NearSymmetryError(f"{goal.count:,} elements do not fall into {symmetry.granule:,} equal blocks")
     wanted, goal = goal.count, replace(goal, count=count)
-    found: Folding | Symmetry = among_equal_nodes(symmetry, machine)
-    while not isinstance(found, Folding):
-        symmetry = found
-        if symmetry.copies == 1:
-            raise NoSymmetryError("no two nodes have the same place in both the machine and the algorithm")
-        costs = price(goal, symmetry)
-        _check_pairs(costs.schedule)
-        keys, nics = costs.message_keys, machine.fabric.nics
-        found = fold(
-            machine, symmetry, costs.routes, machine.layout.node_of[keys[:, :2]] * nics + keys[:, 2:4]
-        )
     doubts = []
     if padding:
         doubts.append(
             f"{wanted:,} elements were timed as {symmetry.granule:,} equal blocks, which they are not"
         )
-    trusted = machine.inside.uniform and len(costs.schedule) > (
-        _PROBED_IN_A_TRIAL if trial else _PROBED_OPERATIONS
+    price_of, symmetry = partial(price, goal), among_equal_nodes(symmetry, machine)
+    while True:
+        costs, symmetry = _on_like_links(symmetry, machine, price_of)
+        probed = _PROBED_IN_A_TRIAL if trial else _PROBED_OPERATIONS
+        if (machine.inside.uniform and len(costs.schedule) > probed) or _others_agree(costs, price_of):
+            break
+        operations = len(costs.schedule) * symmetry.copies
+        if most_padding == inf or (trial and operations > _WORTH_UNFOLDING):
+            doubts.append(_DATA_DIFFERS)
+            break
+        symmetry = _where_data_lies_alike(costs, symmetry, price_of)
+    return Folded(costs, doubts, padding > NEGLIGIBLE or _DATA_DIFFERS in doubts)
+
+
+def _on_like_links(symmetry: Symmetry, machine: Machine, price: _Pricer) -> tuple[Costs, Symmetry]:
+    """The folded costs, under as much of the symmetry as the network shares."""
+    while symmetry.copies > 1:
+        costs = price(symmetry)
+        _check_pairs(costs.schedule)
+        keys, nics = costs.message_keys, machine.fabric.nics
+        found = fold(
+            machine, symmetry, costs.routes, machine.layout.node_of[keys[:, :2]] * nics + keys[:, 2:4]
+        )
+        if isinstance(found, Folding):
+            return replace(costs, folding=found), symmetry
+        symmetry = found
+    raise NoSymmetryError("no two nodes have the same place in both the machine and the algorithm")
+
+
+def _where_data_lies_alike(costs: Costs, symmetry: Symmetry, price: _Pricer) -> Symmetry:
+    """Without the digits that move a node to one whose caches hold other data.
+
+    In recursive halving only the first steps' halves overflow a cache, so most digits stay.
+    """
+    column, marks, stride = (
+        symmetry.column(np.arange(symmetry.nodes.size)),
+        np.zeros(symmetry.nodes.size, int),
+        1,
     )
-    if not (trusted or _others_agree(costs, lambda column: price(goal, symmetry.seen_from(column)))):
-        reason = "the nodes differ in which of their memories and caches hold the data"
-        if most_padding < inf and len(costs.schedule) * symmetry.copies <= _WORTH_UNFOLDING:
-            raise NearSymmetryError(reason)
-        doubts.append(reason)
-    return Folded(replace(costs, folding=found), doubts, padding > NEGLIGIBLE or len(doubts) > bool(padding))
+    for size in symmetry.digits:
+        if not _others_agree(costs, price, {stride}):
+            marks += column // stride % size * stride
+        stride *= size
+    kept = symmetry.keeping(marks)
+    if kept.copies in (1, symmetry.copies):
+        raise NearSymmetryError(_DATA_DIFFERS)
+    return kept
 
 
-def _others_agree(costs: Costs, seen_from: Callable[[int], Costs]) -> bool:
+def _others_agree(costs: Costs, price: _Pricer, columns: set[int] | None = None) -> bool:
     """Record other nodes as a check. They must do the same; say whether their data also lies alike."""
-    copies, uniform = costs.schedule.copies, costs.machine.inside.uniform
+    symmetry, copies = costs.schedule.symmetry, costs.schedule.copies
+    assert symmetry
+    usual = {copies - 1} if costs.machine.inside.uniform else {copies // 3, copies // 2, copies - 1} - {0}
     actions, places = _outline(costs)
-    for column in {copies - 1} if uniform else {copies // 3, copies // 2, copies - 1} - {0}:
-        other_actions, other_places = _outline(seen_from(column))
+    for column in columns or usual:
+        other_actions, other_places = _outline(price(symmetry.seen_from(column)))
         if not all(map(_same, actions, other_actions)):
             raise NoSymmetryError("the nodes' operations differ")
         if not all(map(_same, places, other_places)):

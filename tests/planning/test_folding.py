@@ -176,3 +176,16 @@ def test_a_large_timeline_stays_folded_and_says_so(cli, tmp_path, monkeypatch):
         for text in (page, trace, done.err):
             assert ("1 of 10 nodes timed. Their ranks stand for" in text) == (tracks == 2)
     assert 'title="rank 1"' in page and 'title="rank 19"' not in page
+
+
+@pytest.mark.parametrize(
+    ("collective", "algorithm", "timed"),
+    [("allreduce", "mpich", "folded: 2 of 16"), ("all_gather", "bruck", "every rank was timed")],
+)
+def test_nodes_whose_caches_hold_other_data_are_not_folded_together(collective, algorithm, timed):
+    socket = {"count": 1, "cache_size": "1 MiB", "cache_bandwidth": "40 GB/s"}
+    cluster = {"nodes": 16, "ranks_per_node": 2, "levels": [socket], "library": "none"}
+    folded, whole = both(cluster, collective, algorithm=algorithm, size="1 MiB")
+    assert folded.symmetry.startswith(timed)
+    assert folded.time_s == pytest.approx(whole.time_s, rel=1e-9)
+    assert not folded.warnings
