@@ -40,11 +40,16 @@ def neighbours(world: Group, tree: int) -> tuple[int | None, list[int]]:
     chain = [world.rank_at(world.node_index, node.rank + 1)] if node.rank + 1 < node.size else []
     if node.rank:
         return world.rank_at(world.node_index, node.rank - 1), chain
-    # The second tree is the first one mirrored, or shifted by one if the number of nodes is odd.
+    parent, children = neighbouring_nodes(world.node_index, nodes, tree)
+    return None if parent is None else world.rank_at(parent), chain + list(map(world.rank_at, children))
+
+
+def neighbouring_nodes(node: int, nodes: int, tree: int) -> tuple[int | None, list[int]]:
+    """The second tree is the first one mirrored, or shifted by one if the number of nodes is odd."""
     sign, shift = (1, 0) if tree == 0 else (1, 1) if nodes % 2 else (-1, -1)
-    parent, children = _in_order_tree(sign * (world.node_index - shift) % nodes, nodes)
-    heads = {at: world.rank_at((sign * at + shift) % nodes, 0) for at in (parent or 0, *children)}
-    return None if parent is None else heads[parent], chain + [heads[child] for child in children]
+    parent, children = _in_order_tree(sign * (node - shift) % nodes, nodes)
+    above, *below = ((sign * at + shift) % nodes for at in (parent or 0, *children))
+    return None if parent is None else above, below
 
 
 def _in_order_tree(at: int, size: int) -> tuple[int | None, list[int]]:

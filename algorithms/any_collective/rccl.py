@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from emu.algorithms.any_collective import nccl
+from emu.algorithms.libraries import rccl_model
+from emu.algorithms.libraries.nccl_choice import GpuLibrary
+from emu.algorithms.libraries.nccl_graph import Graph
 from emu.search.context import Choice, Context
+
+_RCCL = GpuLibrary("rccl", rccl_model)
 
 
 def choose(
@@ -14,10 +18,7 @@ def choose(
     channels: int | None = None,
 ) -> Choice:
     """The parameters force what RCCL would otherwise choose."""
-    choice = nccl.choose(context, algorithm=algorithm, protocol=protocol, channels=channels, gpu="ampere")
-    del choice.parameters["gpu"]
-    return choice
+    return _RCCL.choose(context, Graph.of(context), algorithm, protocol, channels)
 
 
-def suits(context: Context) -> bool:
-    return False
+suits, ranges = _RCCL.suits, _RCCL.ranges

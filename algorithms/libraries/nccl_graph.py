@@ -1,4 +1,4 @@
-"""What NCCL's search of a machine finds: the kind of GPU, its channels, and a ring for each NIC.
+"""What NCCL's search of a machine finds: the kind of GPU, its channels, and what its switch can add.
 
 The rates are those of src/graph/{topo.h,search.cc,tuning.cc} in NCCL's source.
 """
@@ -6,14 +6,14 @@ The rates are those of src/graph/{topo.h,search.cc,tuning.cc} in NCCL's source.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
+from emu.algorithms.libraries.nccl_rails import Head, Rails
 from emu.schedule.layout import Layout
-from emu.schedule.parts import Parts
 from emu.search.context import Context
 
 GB = 1e9
@@ -45,73 +45,71 @@ class Nvls(NamedTuple):
     """How a generation reduces in its switch. Rates are one head's, in GB/s."""
 
     efficiency: float  # the share that it reaches of what a ring does on the same link
-    channels: int
+    channels: tuple[int, int]  # in one host, and in several
     fastest: float  # that the search allows
-    tree: tuple[float, float]  # on two nodes, and on more
+    tree: tuple[float, float]  # on two hosts, and on more
 
 
-NVLS = {"hopper": Nvls(0.85, 16, 60, (57.7, 45.5)), "blackwell": Nvls(0.74, 32, 90, (96, 43.8))}
-
-
-class Head(NamedTuple):
-    """For each node: the GPU that gets the switch's sums of one block, and the NIC beside it."""
-
-    ranks: tuple[int, ...]
-    nics: tuple[int, ...]
-
-
-class Rail(NamedTuple):
-    """A way through all ranks that enters each node at the GPU beside one of its NICs."""
-
-    order: np.ndarray  # of the ranks
-    nics: np.ndarray  # for each node
+NVLS = {"hopper": Nvls(0.85, (16, 16), 60, (57.7, 45.5)), "blackwell": Nvls(0.74, (24, 32), 90, (96, 80))}
+_MOST_HEADS = 32
+_SWITCH_ADDS = ("float16", "bfloat16", "float32", "float64", "int32", "uint32", "int64", "uint64")
+_SWITCH_COMPARES = tuple(name for name in _SWITCH_ADDS if name not in ("float32", "float64"))
 
 
 @dataclass(frozen=True)
 class Graph:
     layout: Layout
+    rails: Rails
     gpu: str
+    link: float  # the stated rate that a GPU has to the others of its host in this call, in bytes a second
     nvlink: bool
-    link: float  # a GPU's stated rate to the others of its node, in bytes a second
     nic: float
-    core: float  # what a whole GPU copies
-    switch_reduces: bool
+    switch_reduces: bool  # values of this type, with this operation
+    dtype: str
 
     @classmethod
     def of(cls, context: Context, gpu: str | None = None) -> Graph:
-        layout, network = context.layout, context.network
+        layout, network, rails = context.layout, context.network, Rails(context.layout)
         own = next((level.link_bandwidth for level in network.levels if level.name == "gpu"), None)
         slowest = min((level.link_bandwidth or inf for level in network.levels), default=inf)
         # NCCL goes by the hardware's labels, whatever share of them it then reaches.
         core = max(float(network.core_bandwidth.min()), network.rated.get("core_bandwidth", 0))
-        link = max(own or min(slowest, core), network.rated.get("gpu_link_bandwidth", 0))
-        nvlink = link > _FASTEST_PCIE
+        label = max(own or min(slowest, core), network.rated.get("gpu_link_bandwidth", 0))
         if gpu is None:
-            gpu = next(name for name in GPUS if link <= GPUS[name].fastest_link * GB) if nvlink else "ampere"
-        reduces = any(level.switch_reduces for level in network.levels)
+            fitting = (name for name in GPUS if label <= GPUS[name].fastest_link * GB)
+            gpu = next(fitting) if label > _FASTEST_PCIE else "ampere"
+        link, direct = _link_in_use(context, rails, label) if own else (label, True)
         ends = np.array([layout.cluster_nodes[0], layout.cluster_nodes[-1]])
         nic = network.capacity[network.routes(ends, ends[::-1])[0][:, 0]].min() if layout.nodes > 1 else inf
-        nic = max(float(nic), network.rated.get("bandwidth", 0))
-        return cls(layout, gpu, nvlink, link, min(nic, 1000 * GB), core, reduces)
+        nic = min(float(nic), network.nic_rate_limit / layout.parts.nics) if rails.hosts.nodes > 1 else inf
+        nic = min(max(nic, network.rated.get("bandwidth", 0)), 1000 * GB)
+        types = {"sum": _SWITCH_ADDS, "min": _SWITCH_COMPARES, "max": _SWITCH_COMPARES}.get(context.op, ())
+        reduces = context.dtype in types and any(level.switch_reduces for level in network.levels)
+        return cls(layout, rails, gpu, link, direct and label > _FASTEST_PCIE, nic, reduces, context.dtype)
+
+    @property
+    def hosts(self) -> Layout:
+        """The ranks by what NCCL takes for a node: an NVLink domain is one."""
+        return self.rails.hosts
 
     @property
     def inside(self) -> float:
-        """What NCCL expects between the GPUs of a node."""
+        """What NCCL expects between the GPUs of a host."""
         return self.link * (NVLINK_SHARE if self.nvlink else PCIE_SHARE)
 
     @property
     def network(self) -> float:
-        """What it expects of all the NICs that it uses in a node."""
+        """What it expects of all the NICs that it uses in a host."""
         return self.nic * NETWORK_SHARE * len(self.rails)
 
     @property
-    def shares_nodes(self) -> bool:
-        return self.layout.ranks > self.layout.nodes
+    def shares_hosts(self) -> bool:
+        return self.hosts.ranks > self.hosts.nodes
 
     @cached_property
     def rings(self) -> int:
         """How many the search finds. NCCL then runs each on two channels."""
-        if self.layout.nodes == 1:
+        if self.hosts.nodes == 1:
             return GPUS[self.gpu].channels // 2 if self.nvlink else 1 + (self.inside >= 24 * GB)
         rails, rate = len(self.rails), self.nic * NETWORK_SHARE / GB
         doubled = rate >= 25 and not (self.gpu in ("hopper", "blackwell") and rate < 50 and rails > 4)
@@ -119,7 +117,7 @@ class Graph:
 
     @property
     def channels(self) -> int:
-        return 2 * self.rings
+        return max(2 * self.rings, len(self.rails))
 
     @property
     def reaches_any_nic(self) -> bool:
@@ -128,46 +126,25 @@ class Graph:
         return parts.nics > 1 and (self.nvlink or parts.nics > parts.innermost)
 
     @cached_property
-    def rails(self) -> list[Rail]:
-        """As many as the node with the fewest NICs in use allows. A single node has one."""
-        layout = self.layout
-        if layout.nodes == 1 or layout.parts.nics == 1:
-            return [Rail(np.arange(layout.ranks), np.zeros(layout.nodes, int))]
-        part, nic = (column.tolist() for column in layout.places)
-        spans = map(slice, layout.first, layout.first[1:])
-        entries = [_entries(layout.parts, tuple(part[span]), tuple(nic[span])) for span in spans]
-        first, size = np.array(layout.first)[layout.node_of], np.array(layout.sizes)[layout.node_of]
-        rails = []
-        for rail in list(zip(*entries, strict=False))[:_MOST_RINGS]:
-            nics, heads = np.array(rail).T
-            rails.append(Rail(first + (np.arange(layout.ranks) - first + heads[layout.node_of]) % size, nics))
-        return rails
-
-    @cached_property
     def heads(self) -> list[Head]:
-        """Every GPU of a lone node. On several nodes, those at which the rails enter."""
-        if self.layout.nodes == 1:
-            return [Head((rank,), (0,)) for rank in range(self.layout.ranks)]
-        heads: list[Head] = []
-        for rail in self.rails:
-            ranks = tuple(rail.order[list(self.layout.first[:-1])].tolist())
-            if all({*ranks}.isdisjoint(head.ranks) for head in heads):
-                heads.append(Head(ranks, tuple(rail.nics.tolist())))
-        return heads
+        return self.rails.heads(_MOST_HEADS)
 
     @property
     def has_nvls(self) -> bool:
-        return self.switch_reduces and self.gpu in NVLS and min(self.layout.sizes) > 2 and len(self.heads) > 1
+        able = self.switch_reduces and self.nvlink and self.gpu in NVLS
+        return able and min(self.hosts.sizes) > 2 and len(self.heads) > 1
 
 
-@cache
-def _entries(parts: Parts, part: tuple[int, ...], nearest: tuple[int, ...]) -> list[tuple[int, int]]:
-    """The NICs that sit beside some rank of a node, each with the first such rank."""
-    entries = []
-    for nic in range(parts.nics):
-        beside = nic * parts.innermost // parts.nics
-        if nic in nearest:
-            entries.append((nic, nearest.index(nic)))
-        elif beside in part and parts.nics > parts.innermost:
-            entries.append((nic, part.index(beside)))
-    return entries
+def _link_in_use(context: Context, rails: Rails, label: float) -> tuple[float, bool]:
+    """What is left of a GPU's rate among the ranks of a host, and whether a ring needs only its own links."""
+    parts, used = context.layout.parts, np.unique(context.layout.places.part[: rails.hosts.sizes[0]])
+    if len(used) < 2:
+        return label, True
+    if rails.links and (fewest := min(map(sum, rails.links))):
+        links = parts.links(len(parts.names) - 1)
+        assert links is not None
+        return label * fewest / links.sum(axis=1).max(), True
+    if len(parts.names) == 1 and not rails.links:
+        return label, True
+    slowest = float(context.network.part_rates()[used, np.roll(used, 1)].min())
+    return (slowest, False) if slowest <= _FASTEST_PCIE < label else (min(label, slowest), True)

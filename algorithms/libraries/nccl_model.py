@@ -9,7 +9,7 @@ from __future__ import annotations
 from math import inf
 from typing import NamedTuple
 
-from emu.algorithms.libraries.nccl_graph import GB, GPUS, NVLS, Graph
+from emu.algorithms.libraries.nccl_graph import GB, GPUS, NETWORK_SHARE, NVLS, Graph
 from emu.schedule.protocol import Protocol
 
 PROTOCOLS = LL, LL128, SIMPLE = ("ll", "ll128", "simple")
@@ -54,6 +54,8 @@ _TREE_TENTHS = {
     SIMPLE: (9, 9, 9, 9, 9, 9, 9, 8, 7, 6, 6, 5, 5, 5, 5, 6, 7, 8, 7, 7, 8, 9, 9),
 }
 _BYTES_A_CHANNEL = {LL: 512 * 8, LL128: 640 * 8, SIMPLE: 512 * 64}  # threads, times the least for each
+_STEP_BYTES = {LL: 32768, LL128: 576000, SIMPLE: 524288}  # of data, in one slot of a channel's buffer
+_CHAIN_CHUNK = {LL: 4096, LL128: 32768, SIMPLE: 131072}  # shorter: a GPU passes data on while it comes in
 _LARGEST_P2P_LL = 16384
 
 
@@ -69,13 +71,16 @@ def methods(graph: Graph, collective: str) -> list[Method]:
         for algorithm in ALGORITHMS[collective]
         for protocol in PROTOCOLS
         if exists(algorithm, protocol)
-        if not (graph.shares_nodes and (algorithm == "pat" or (protocol == LL128 and not graph.nvlink)))
-        if algorithm not in IN_SWITCH or (graph.has_nvls and algorithm == IN_SWITCH[graph.layout.nodes > 1])
+        if not (algorithm == "p2p" and protocol == LL and graph.hosts.nodes > 1)
+        if not (graph.shares_hosts and (algorithm == "pat" or (protocol == LL128 and not graph.nvlink)))
+        if algorithm not in IN_SWITCH or (graph.has_nvls and algorithm == IN_SWITCH[graph.hosts.nodes > 1])
     ]
 
 
 def best(graph: Graph, collective: str, usable: list[Method], size: int) -> Method:
-    return min(usable, key=lambda method: estimate(graph, collective, method, size))
+    # A ring adds its terms one by one, which 8-bit floats bear only for a few ranks.
+    avoided = "ring" if graph.dtype.startswith("float8") and graph.hosts.ranks > 8 else None
+    return min(usable, key=lambda each: (each.algorithm == avoided, estimate(graph, collective, each, size)))
 
 
 def exists(algorithm: str, protocol: str) -> bool:
@@ -84,15 +89,15 @@ def exists(algorithm: str, protocol: str) -> bool:
 
 def estimate(graph: Graph, collective: str, method: Method, size: int) -> float:
     """The seconds that NCCL expects. Sends and receives have no estimate, but a threshold."""
-    (algorithm, protocol), ranks, nodes = method, graph.layout.ranks, graph.layout.nodes
+    (algorithm, protocol), ranks, nodes = method, graph.hosts.ranks, graph.hosts.nodes
     if algorithm == "p2p":
         return float((protocol == LL) != (size <= _LARGEST_P2P_LL * ranks))
     launch, hop, network = _latencies(graph, method)
     if algorithm in IN_SWITCH:
         latency = launch + 2 * (nodes.bit_length() - 1) * network
         return latency * US + size * 2 * (ranks - 1) / ranks / _nvls_bus_rate(graph)
-    raw = graph.inside if graph.shares_nodes or nodes == 1 else inf
-    if algorithm == "ring" and nodes > 1 and (rails := len(graph.rails)) >= max(*graph.layout.sizes, 2):
+    raw = graph.inside if graph.shares_hosts or nodes == 1 else inf
+    if algorithm == "ring" and nodes > 1 and (rails := len(graph.rails)) >= max(*graph.hosts.sizes, 2):
         raw *= rails / (rails - 1)  # one of the rings leaves each GPU by its NIC, and spares its link
     if nodes > 1:  # between two nodes, a tree sends each byte once in each direction
         raw = min(raw, graph.network * (2 if algorithm == "tree" and nodes == 2 else 1))
@@ -118,8 +123,8 @@ def estimate(graph: Graph, collective: str, method: Method, size: int) -> float:
 
 def _nvls_bus_rate(graph: Graph) -> float:
     """A GPU's link carries a block for every head, and a head's own block once more."""
-    nvls, heads, nodes = NVLS[graph.gpu], len(graph.heads), graph.layout.nodes
-    nic = graph.network / len(graph.rails)
+    nvls, heads, nodes = NVLS[graph.gpu], len(graph.heads), graph.hosts.nodes
+    nic = graph.nic * NETWORK_SHARE
     searched = min(graph.inside / (heads + 1), nvls.fastest * GB, nic)
     between = min(nic * (2 if nodes == 2 else 1), nvls.tree[nodes > 2] * GB) if nodes > 1 else inf
     return min(2 * searched * nvls.efficiency * (heads - 1), between * heads)
@@ -127,18 +132,36 @@ def _nvls_bus_rate(graph: Graph) -> float:
 
 def channels_for(graph: Graph, method: Method, size: int) -> int:
     """A short vector gets fewer, so that every thread has enough to do."""
-    ranks = graph.layout.ranks
+    ranks = graph.hosts.ranks
     if method.algorithm == "p2p":
         return graph.channels if method.protocol == SIMPLE else max(1, min(ranks - 1, graph.channels))
     if method.algorithm in IN_SWITCH:
-        return NVLS[graph.gpu].channels
+        return NVLS[graph.gpu].channels[graph.hosts.nodes > 1]
     least = _BYTES_A_CHANNEL[method.protocol] * (ranks if method == ("ring", LL) else 1)
     return max(1, min(size // least, graph.channels))
 
 
-def nvls_chunk_bytes(graph: Graph, channels: int, size: int) -> int:
+def chunk_bytes(graph: Graph, collective: str, method: Method, channels: int, size: int) -> int:
+    """What all channels together take in before they pass it on."""
+    if method.algorithm in IN_SWITCH:
+        return _nvls_chunk_bytes(graph, channels, size)
+    if collective in ("broadcast", "reduce"):
+        return channels * _CHAIN_CHUNK[method.protocol]
+    chunk = _STEP_BYTES[method.protocol]
+    if method.algorithm != "tree":  # a ring that speaks `simple` takes four steps at once
+        return channels * chunk * (4 if method.protocol == SIMPLE else 1)
+    if method.protocol == LL128:  # it is halved until there are enough to fill the tree
+        each = graph.hosts.ranks / graph.hosts.nodes
+        depth = graph.hosts.nodes.bit_length() + 0.1 * each
+        for fewest, shortest in ((64, 131072), (16, 32768)):
+            while size // (channels * chunk) < depth * fewest / each and chunk > shortest:
+                chunk //= 2
+    return channels * chunk
+
+
+def _nvls_chunk_bytes(graph: Graph, channels: int, size: int) -> int:
     """What all heads' channels take in at once. It is less for a vector that would make few such chunks."""
-    at_once, nodes = channels * len(graph.heads), graph.layout.nodes
+    at_once, nodes = channels * len(graph.heads), graph.hosts.nodes
     # By the KiB that one channel takes: the fewest chunks that the vector must make.
     fewest = {128: 64, 64: 8, 32: 2, 16: 0} if nodes == 1 else {128: 4 if nodes < 4 else inf, 64: 1, 32: 0}
     return next(at_once * kib * 1024 for kib in fewest if size >= fewest[kib] * at_once * kib * 1024)
@@ -149,20 +172,22 @@ def protocol_of(graph: Graph, method: Method, channels: int, rails: int) -> Prot
     gpu = GPUS[graph.gpu]
     each = {LL: gpu.ll[0] / gpu.channels, LL128: gpu.ring_ll128, SIMPLE: gpu.tree[0]}[method.protocol]
     rate = min(channels * each * GB, _rate(graph, method, inf))
-    return Protocol(method.protocol, method.algorithm, rate, rails)
+    if method.algorithm == "nvls":
+        rate = graph.inside * NVLS[graph.gpu].efficiency
+    return Protocol(method.protocol, method.algorithm, rate, rails, graph.link)
 
 
 def _latencies(graph: Graph, method: Method) -> tuple[float, float, float]:
     """To launch, for a step inside a node, and for a step between nodes."""
     own = _LATENCIES[method]
     # With one GPU in each node, no other step hides the network's.
-    exposed = own if graph.shares_nodes else _LATENCIES["tree", method.protocol]
+    exposed = own if graph.shares_hosts else _LATENCIES["tree", method.protocol]
     return own.launch, own.nvlink if graph.nvlink else own.pcie, exposed.network
 
 
 def _rate(graph: Graph, method: Method, raw: float) -> float:
     """What is left of a raw rate after the protocol's flags, and within what the channels can push."""
-    gpu, nodes, rings = GPUS[graph.gpu], min(graph.layout.nodes, 3) - 1, graph.rings * GB
+    gpu, nodes, rings = GPUS[graph.gpu], min(graph.hosts.nodes, 3) - 1, graph.rings * GB
     if method.algorithm != "tree":
         rate = {LL: min(raw / 2, gpu.ll[nodes] * GB), LL128: min(raw * 0.92, rings * gpu.ring_ll128)}
         return rate.get(method.protocol, raw) * (0.75 if method.algorithm == "pat" else 1)

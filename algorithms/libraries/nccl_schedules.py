@@ -1,4 +1,4 @@
-"""NCCL's rings, trees and exchanges. Channels that take the same way are written as one."""
+"""NCCL's rings, chains and exchanges. Channels that take the same way are written as one."""
 
 from __future__ import annotations
 
@@ -6,122 +6,149 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from emu.algorithms.allreduce.double_binary_tree import neighbours
-from emu.algorithms.libraries.nccl_graph import Graph, Rail
+from emu.algorithms.libraries.nccl_graph import Graph
+from emu.algorithms.libraries.nccl_rails import OWN_NIC, Rail
 from emu.schedule.group import Group
-from emu.schedule.phases import others, receive_each, relay, send_each
+from emu.schedule.phases import others, receive_each, send_each
 from emu.schedule.views import Blocks, View
 
 
-def allreduce_rings(world: Group, data: View, *, graph: Graph, rails: int) -> None:
-    for rail, share in zip(graph.rails, data.split(rails), strict=False):
-        _ring(world, graph, rail, share.split(world.size), sums=True, spreads=True)
+def allreduce_rings(world: Group, data: View, *, graph: Graph, rails: Sequence[Rail], chunk: int) -> None:
+    for rail, share in zip(rails, data.split(len(rails)), strict=True):
+        _ring(world, graph, rail, share.split(world.size), chunk // len(rails), sums=True, spreads=True)
 
 
-def block_rings(world: Group, data: View, blocks: Blocks, *, graph: Graph, rails: int, sums: bool) -> None:
+def block_rings(
+    world: Group, data: View, blocks: Blocks, *, graph: Graph, rails: Sequence[Rail], chunk: int, sums: bool
+) -> None:
     """A reduce-scatter if it `sums`, or else an all-gather."""
-    for number, rail in enumerate(graph.rails[:rails]):
-        _ring(world, graph, rail, blocks.chunk(number, rails)[rail.order], sums, spreads=not sums)
+    for number, rail in enumerate(rails):
+        own = blocks.chunk(number, len(rails))[rail.order]
+        _ring(world, graph, rail, own, chunk // len(rails), sums, spreads=not sums)
 
 
-def _ring(world: Group, graph: Graph, rail: Rail, blocks: Blocks, sums: bool, spreads: bool) -> None:
+def _ring(
+    world: Group, graph: Graph, rail: Rail, blocks: Blocks, chunk: int, sums: bool, spreads: bool
+) -> None:
     """`blocks` are in the rail's order."""
-    size, (at, left, right) = world.size, _place(world, rail)
+    size, (at, left, right) = world.size, rail.place(world.rank)
     if size == 1:
         return
     turns = (at - sums - np.arange((sums + spreads) * (size - 1))) % size
-    sent, received, summed = blocks[turns], blocks[(turns - 1) % size], sums * (size - 1)
-    lane = _on_rail(world, graph, rail).lane()
-    if _leaves_node(graph, world.rank, right):  # two lanes keep the NIC busy while a block is taken in
-        lanes = lane, lane.lane()
-        for step, (out, into) in enumerate(zip(sent[:-1], received[:-1], strict=True)):
-            lanes[step % 2].send(out, right)
-            lane = lanes[1 - step % 2]
-            (lane.receive_reduce if step < summed else lane.receive)(into, left)
-    else:
-        lane.exchange(sent[:-1][:summed], right, received[:-1][:summed], left, reduce=True)
-        lane.exchange(sent[summed:-1], right, received[summed:-1], left)
-    if _leaves_node(graph, left, world.rank):
-        lane.exchange(sent[-1], right, received[-1], left, reduce=not spreads)
-        return
-    # The GPU's own threads move the data, and only afterwards take the last block out of NCCL's buffer.
-    landed = world.scratch(len(received[-1]))
-    lane.exchange(sent[-1], right, landed, left)
-    (lane.copy if spreads else lane.reduce)(received[-1], landed)
+    sent, received = blocks[turns], blocks[(turns - 1) % size]
+    lane = other = _on_rail(world, graph, rail).lane()
+    if _leaves_host(graph, world.rank, right):  # two lanes keep the link busy while a block is taken in
+        other = lane.lane()
+    summed = sums * (size - 1)
+    for steps, reduce in ((slice(summed), True), (slice(summed, None), False)):
+        lane.exchange(sent[steps], right, received[steps], left, reduce=reduce, in_turn_with=other)
+        if len(turns[steps]) % 2:
+            lane, other = other, lane
+    if not _leaves_host(graph, left, world.rank):
+        # The GPU's own threads empty NCCL's buffer. Transfers hide all but the last chunk's copy.
+        last = received[-1][:chunk]
+        lane.copy(world.scratch(len(last)), last)
 
 
-def chains(world: Group, data: View, root: int, *, graph: Graph, rails: int, chunks: int, sums: bool) -> None:
+def chains(
+    world: Group, data: View, root: int, *, graph: Graph, rails: Sequence[Rail], chunk: int, sums: bool
+) -> None:
     """Along each ring: to the root if it `sums`, or else from the root."""
-    for rail, share in zip(graph.rails, data.split(rails), strict=False):
-        _, left, right = _place(world, rail)
+    places = []
+    for rail in rails:
+        _, left, right = rail.place(world.rank)
         source = None if (left if sums else world.rank) == root else left
         to = None if (world.rank if sums else right) == root else right
         lane = _on_rail(world, graph, rail).lane()
-        if _leaves_node(graph, world.rank, right):
-            relay(lane, share.split(chunks), source, to, sums)
-        else:
-            _pass_on(lane, share.split(chunks), _listed(source), _listed(to), sums)
-
-
-def trees(world: Group, data: View, *, graph: Graph, rails: int, chunks: int) -> None:
-    """Two trees of nodes on each rail, with a chain in each node."""
-    count = 2 if graph.layout.nodes > 1 else 1
-    for number, share in enumerate(data.split(rails * count)):
-        rail, tree = graph.rails[number // count], number % count
-        group = _on_rail(world, graph, rail).subgroup(tuple(rail.order.tolist()))
-        (parent, children), pieces = neighbours(group, tree), share.split(chunks)
-        if parent is None:
-            _pass_on(group.lane(), pieces, children, children, sums=True)
-        else:
-            _pass_on(group.lane(), pieces, children, [parent], sums=True)
-            _pass_on(group.lane(), pieces, [parent], children, sums=False)
+        places.append((source, to, (lane, lane.lane() if _leaves_host(graph, world.rank, right) else lane)))
+    for pair in world.chunks(data, 2 * chunk):
+        for turn, piece in enumerate((pair[:chunk], pair[chunk:])):
+            for (source, to, lanes), part in zip(places, piece.split(len(rails)), strict=True):
+                if source is not None:
+                    (lanes[turn].receive_reduce if sums else lanes[turn].receive)(part, source)
+                if to is not None:
+                    lanes[turn].send(part, to)
 
 
 def all_to_all(world: Group, data: View, counts: np.ndarray, *, graph: Graph) -> None:
-    """A send and a receive for each peer. A block leaves its node on the rail of the GPU that it goes to."""
-    me, peers, layout = world.rank, others(world), graph.layout
+    me = world.rank
     given = world.scratch(int(counts[me].sum()))
     world.stage(given, data[: len(given)])
     sent, kept = given.split(counts[me]), data.split(counts[:, me])
-    local = layout.node_of[peers] == layout.node_of[me]
-    send_each(world, sent[peers[local]], peers[local])
+    _send_to_all(world, graph, sent)
+    world.stage(kept[me], sent[me])  # other channels copy it meanwhile
+    _receive_from_all(world, graph, kept)
+
+
+def gather(world: Group, data: View, root: int, blocks: Blocks, *, graph: Graph) -> None:
+    if world.rank == root:
+        _receive_from_all(world, graph, blocks)
+    else:
+        world.send(blocks[world.rank], root)
+
+
+def scatter(world: Group, data: View, root: int, blocks: Blocks, *, graph: Graph) -> None:
+    if world.rank == root:
+        _send_to_all(world, graph, blocks)
+    else:
+        world.receive(blocks[world.rank], root)
+
+
+def all_pairs(world: Group, data: View, *, graph: Graph) -> None:
+    """An all-reduce in two steps: each GPU fetches its block from all others, sums it, and hands it back."""
+    blocks, peers = data.split(world.size), others(world)
+    own = blocks[world.rank]
+    terms = world.scratch(len(own) * world.size).split(world.size)
+    send_each(world, blocks[peers], peers)
+    _receive_from_all(world, graph, terms)
+    for peer in peers.tolist():
+        world.reduce(own, terms[peer])
+    send_each(world, blocks.repeated(world.rank, len(peers)), peers)
+    _receive_from_all(world, graph, blocks)
+
+
+def _send_to_all(world: Group, graph: Graph, blocks: Blocks) -> None:
+    """With an NVSwitch, a block leaves its host on the rail of the GPU that it goes to."""
+    peers, layout = others(world), graph.layout
+    local = graph.hosts.node_of[peers] == graph.hosts.node_of[world.rank]
+    send_each(world, blocks[peers[local]], peers[local])
     remote, lanes = peers[~local], (world.lane(), world.lane())
-    if graph.reaches_any_nic and graph.nvlink:
+    if graph.reaches_any_nic and graph.nvlink and not graph.rails.links:
         nics = layout.places.nic[remote]
         for nic in np.unique((nics - world.nic) % world.nics) + world.nic:
             on_rail = remote[nics == nic % world.nics]
-            send_each(lanes[nic % 2].via(int(nic) % world.nics), sent[on_rail], on_rail)
+            send_each(lanes[nic % 2].via(int(nic) % world.nics), blocks[on_rail], on_rail)
     else:
+        # Ranks of one host begin at different positions of another, so that no NIC there is crowded.
+        host, first = graph.hosts.node_of, np.array(graph.hosts.first)
+        position, sizes = world.rank - first[host[world.rank]], np.diff(first)[host[remote]]
+        turn = (remote - first[host[remote]] - position) % sizes
+        remote = remote[np.lexsort((turn, (host[remote] - host[world.rank]) % graph.hosts.nodes))]
         for number, lane in enumerate(lanes):
-            send_each(lane, sent[remote[number::2]], remote[number::2])
-    world.copy(kept[me], sent[me])  # NCCL sends a rank's own block to itself
-    for sources in (peers[local][::-1], remote[::-1]):
-        receive_each(world, kept[sources], sources)
+            send_each(lane, blocks[remote[number::2]], remote[number::2])
 
 
-def _pass_on(lane: Group, chunks: Blocks, sources: Sequence[int], targets: Sequence[int], sums: bool) -> None:
-    """Take each chunk in from all sources, and then send it to all targets."""
-    if peers := [*sources, *targets]:
-        steps = chunks[np.repeat(np.arange(len(chunks)), len(peers))]
-        sends = np.tile(np.arange(len(peers)) >= len(sources), len(chunks))
-        sent, received = (Blocks(steps.whole, steps.starts, steps.counts * side) for side in (sends, ~sends))
-        every = np.tile(peers, len(chunks))
-        lane.exchange(sent, every, received, every, reduce=sums)
+def _receive_from_all(world: Group, graph: Graph, blocks: Blocks) -> None:
+    """Where each two GPUs have a link of their own, all links carry at once."""
+    peers, node_of = others(world)[::-1], graph.hosts.node_of
+    local = node_of[peers] == node_of[world.rank]
+    if graph.rails.links:
+        lanes = {peer: world.lane() for peer in peers[local].tolist()}
+        for peer, lane in lanes.items():
+            lane.receive(blocks[peer], peer)
+        world.join(*lanes.values())
+    else:
+        receive_each(world, blocks[peers[local]], peers[local])
+    receive_each(world, blocks[peers[~local]], peers[~local])
 
 
-def _place(world: Group, rail: Rail) -> tuple[int, int, int]:
-    """This rank's position on the rail, and the ranks before and after it."""
-    at = int(np.argmax(rail.order == world.rank))
-    return at, int(rail.order[at - 1]), int(rail.order[(at + 1) % world.size])
+def by_nic(world: Group, graph: Graph, nic: int) -> Group:
+    return world.via(nic) if graph.reaches_any_nic and nic != OWN_NIC else world
 
 
 def _on_rail(world: Group, graph: Graph, rail: Rail) -> Group:
-    return world.via(int(rail.nics[world.node_index])) if graph.reaches_any_nic else world
+    return by_nic(world, graph, rail.nics[graph.hosts.node_of.item(world.rank)])
 
 
-def _leaves_node(graph: Graph, rank: int, to: int) -> bool:
-    return bool(graph.layout.node_of[rank] != graph.layout.node_of[to])
-
-
-def _listed(rank: int | None) -> list[int]:
-    return [] if rank is None else [rank]
+def _leaves_host(graph: Graph, rank: int, to: int) -> bool:
+    return graph.hosts.node_of.item(rank) != graph.hosts.node_of.item(to)

@@ -45,7 +45,7 @@ def test_the_switch_adds_in_several_chunks(sizes):
     planned = plan({"name": "nccl", "algorithm": name, "channels": 1}, sizes, 100_003, cluster=GPUS)
     assert planned.proof
     assert planned.choice.parameters["algorithm"] == name
-    assert planned.choice.write.__wrapped__.keywords["chunks"] > 1
+    assert planned.choice.write.__wrapped__.keywords["chunk"] < 100_003
 
 
 def test_nvls_by_hand():

@@ -1,0 +1,170 @@
+"""From what NCCL or RCCL picks for a call to the schedule that does it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial, wraps
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from emu.algorithms.libraries import methods, nccl_trees
+from emu.algorithms.libraries import nccl_schedules as schedules
+from emu.algorithms.libraries.nccl_graph import Graph
+from emu.algorithms.libraries.nccl_model import IN_SWITCH, Method
+from emu.errors import ScenarioError
+from emu.schedule.group import Group
+from emu.schedule.protocol import PROTOCOLS, Protocol
+from emu.schedule.symmetry import Symmetry, shifts
+from emu.search.context import Choice, Context
+from emu.search.parameters import Ranges, one_of, whole
+
+_MOST_CHANNELS = 64
+_FEWEST_CHUNKS, _OPERATIONS = 16, 8_000_000
+_FOR_PAT = {"all_gather": methods.ALL_GATHER_BRUCK, "reduce_scatter": methods.REDUCE_SCATTER_HALVING}
+_EXCHANGES: dict[str, Callable[..., None]] = {"gather": schedules.gather, "scatter": schedules.scatter}
+
+
+class GpuLibrary:
+    """`model` is the module with its estimates."""
+
+    def __init__(self, name: str, model: ModuleType) -> None:
+        self.name, self._model = name, model
+
+    def choose(
+        self,
+        context: Context,
+        graph: Graph,
+        algorithm: str | None,
+        protocol: str | None,
+        channels: int | None,
+    ) -> Choice:
+        if len(context.network.levels) != len(context.layout.parts.names):
+            raise ScenarioError(
+                f"{self.name} arranges a node's GPUs itself, so it cannot run `between` the nodes"
+            )
+        model, collective, size = (
+            self._model,
+            context.goal.collective.name,
+            context.count * context.item_bytes,
+        )
+        candidates, warnings = self._allowed(graph, collective, algorithm, protocol)
+        method = model.best(graph, collective, candidates, size)
+        if channels is None:
+            channels = model.channels_for(graph, method, size)
+        rails = min(whole("channels", channels, most=_MOST_CHANNELS), len(graph.rails))
+        if method.algorithm in IN_SWITCH:  # every channel serves every head
+            rails = len(graph.heads) if graph.hosts.nodes > 1 else 1
+        chunk = max(1, model.chunk_bytes(graph, collective, method, channels, size) // context.item_bytes)
+        choice = _schedule(context, graph, method, rails, chunk)
+        return replace(
+            choice,
+            write=_using(model.protocol_of(graph, method, channels, rails), choice.write),
+            parameters={**method._asdict(), "channels": channels},
+            warnings=warnings + self._cautions(context, graph) + choice.warnings,
+        )
+
+    def suits(self, context: Context) -> bool:
+        """It stays out of a search on a machine that has another library."""
+        in_force = context.network.library
+        return "gpu" in context.layout.parts.names and self.name == (
+            "nccl" if in_force == "none" else in_force
+        )
+
+    def ranges(self, context: Context) -> Ranges:
+        usable = self._model.methods(Graph.of(context), context.goal.collective.name)
+        algorithms, protocols = (dict.fromkeys(column) for column in zip(*usable, strict=True))
+        return {"algorithm": [None, *algorithms], "protocol": [None, *protocols]}
+
+    def _allowed(
+        self, graph: Graph, collective: str, algorithm: str | None, protocol: str | None
+    ) -> tuple[list[Method], list[str]]:
+        """The methods that are left to choose from, and warnings for what the library would ignore."""
+        model, title = self._model, self.name.upper()
+        allowed, warnings = model.methods(graph, collective), []
+        if algorithm is not None:
+            algorithm = one_of("algorithm", algorithm, *dict.fromkeys(sum(model.ALGORITHMS.values(), ())))
+            if forced := [each for each in allowed if each.algorithm == algorithm]:
+                allowed = forced
+            else:
+                warnings.append(f"{title} has no {algorithm} for this {collective}, so it chose as usual.")
+        if protocol is not None:
+            protocol = one_of("protocol", protocol, *PROTOCOLS)
+            names = dict.fromkeys(each.algorithm for each in allowed)
+            if not (allowed := [Method(name, protocol) for name in names if model.exists(name, protocol)]):
+                raise ScenarioError(f"{title}'s {' or '.join(names)} cannot use the protocol {protocol}")
+        return allowed, warnings
+
+    def _cautions(self, context: Context, graph: Graph) -> list[str]:
+        if "gpu" not in context.layout.parts.names:
+            return [
+                f"{self.name} runs on GPUs, and this cluster has no level called gpu: its ranks are taken "
+                "for GPUs that reach each other at core_bandwidth. The preset dgx_h100 has real ones."
+            ]
+        if not graph.nvlink and max(graph.layout.sizes) > 2:
+            return [
+                f"over PCIe, {self.name} often sends through the host's memory, which is not modelled. "
+                "Unless the rates are calibrated, the real time may be several times as long."
+            ]
+        return []
+
+
+def _schedule(context: Context, graph: Graph, method: Method, rails: int, chunk: int) -> Choice:
+    collective, ranks = context.goal.collective, context.layout.ranks
+    if collective.transposes:
+        return Choice(partial(schedules.all_to_all, graph=graph), symmetry=_by_hosts(graph, ranks))
+    if method.algorithm == "p2p":
+        return Choice(partial(_EXCHANGES[collective.name], graph=graph))
+    if method.algorithm == "pat":
+        stand_in = _FOR_PAT[collective.name]
+        return Choice(stand_in.write, symmetry=stand_in.symmetry(context.layout))
+    if method.algorithm == "allpairs":
+        return Choice(partial(schedules.all_pairs, graph=graph))
+    if method.algorithm == "ring" and not collective.rooted:
+        blocks = partial(schedules.block_rings, sums=collective.reduces)
+        write = blocks if collective.has_blocks else schedules.allreduce_rings
+        rings = partial(write, graph=graph, rails=graph.rails.for_rings(rails), chunk=chunk)
+        return Choice(rings, symmetry=_by_hosts(graph, ranks * rails, 2 if graph.rails.alternate else 1))
+    return _pipeline(context, graph, method, rails, chunk)
+
+
+def _pipeline(context: Context, graph: Graph, method: Method, rails: int, chunk: int) -> Choice:
+    hosts, collective = graph.hosts, context.goal.collective
+    write: Callable[..., None]
+    if method.algorithm in IN_SWITCH:
+        write, filling, each = nccl_trees.nvls, 2 + hosts.nodes.bit_length(), 32
+    elif collective.rooted:
+        write = partial(schedules.chains, rails=graph.rails.for_rings(rails), sums=collective.reduces)
+        filling, each = 2 * hosts.nodes + max(hosts.sizes) // rails, 2 * rails
+    else:
+        write = partial(nccl_trees.trees, rails=graph.rails.for_trees(rails))
+        filling, each = 2 + hosts.nodes.bit_length(), 6 * rails
+    chunks = max(1, -(-context.count // chunk))
+    most, warnings = max(_FEWEST_CHUNKS, _OPERATIONS // (each * hosts.ranks)), []
+    if chunks > most:
+        chunk, slower = -(-context.count // most), (1 + filling / most) / (1 + filling / chunks) - 1
+        if slower > 0.05:
+            warnings.append(f"{most} chunks keep the schedule small: the time may be {slower:.0%} too long.")
+    write = partial(write, graph=graph, chunk=chunk)
+    return Choice(write, warnings=warnings, adds_in_float32=method.algorithm in IN_SWITCH)
+
+
+def _by_hosts(graph: Graph, granule: int, step: int = 1) -> Symmetry:
+    """Shifts by that many hosts. In a lone host, every node is like the next."""
+    layout, hosts = graph.layout, graph.hosts
+    if hosts.nodes == 1:
+        return shifts(layout, granule)
+    firsts = np.array(layout.first[:-1])
+    host = hosts.node_of[firsts]
+    return shifts(layout, granule).keeping((firsts - np.array(hosts.first)[host]) * step + host % step)
+
+
+def _using(protocol: Protocol, write: Callable[..., None]) -> Callable[..., None]:
+    @wraps(write)  # which keeps its signature: that says which of the call's arguments it takes
+    def with_protocol(world: Group, *data: Any, **arguments: Any) -> None:
+        world.use(protocol)
+        write(world, *data, **arguments)
+
+    return with_protocol
