@@ -50,6 +50,11 @@ class Inside:
         return np.broadcast_to(getattr(self.levels[level], key), self._parts.total(level))
 
     @property
+    def copies_overlap(self) -> bool:
+        """Whether a rank makes several copies at once, as a GPU must that has a link to each neighbour."""
+        return self._parts.names[-1:] == ("gpu",) and self._parts.links(len(self.levels) - 1) is not None
+
+    @property
     def uniform(self) -> bool:
         """Whether work costs the same wherever in a node its data lies."""
         return not (self.links or self.caches or self.memory_level >= 0)

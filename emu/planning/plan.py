@@ -57,7 +57,15 @@ class Plan:
 
     @property
     def precision(self) -> Precision:
-        return self.spec.precision
+        """Of its arithmetic. The costs are those of `spec.precision`."""
+        return _arithmetic(self.spec.precision, self.choice, self.schedule.layout)
+
+
+def _arithmetic(asked: Precision, choice: Choice, layout: Layout) -> Precision:
+    plain = not asked.recodes and asked.accumulate == asked.dtype
+    if choice.adds_in_float32 and plain and asked.dtype in ("float16", "bfloat16"):
+        return replace(asked, accumulate="float32", wire_across=layout.parts.names[-1])
+    return asked
 
 
 def make_plan(
@@ -155,7 +163,8 @@ class _Builder:
             "sites": sites or proved or self.shown,
         }
         schedule = record(self.choice.write, self.layout, spec.goal, **options)
-        proof = prove(schedule, spec.precision.wire_across) if proved else None
+        across = _arithmetic(spec.precision, self.choice, self.layout).wire_across
+        proof = prove(schedule, across) if proved else None
         return Plan(spec, self.choice, self._price(schedule, proof), proof)
 
     def shortest(self, limit: int, least: int) -> Plan:

@@ -128,6 +128,7 @@ class Pacing(NamedTuple):
     dilation: float = 0.0  # 0 on the virtual clock
     slack: float = 0.0
     slowdowns: Sequence[Slowdown] = ()
+    copies_overlap: bool = False
 
 
 class Relayed(NamedTuple):

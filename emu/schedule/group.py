@@ -197,8 +197,12 @@ class Group:
         *,
         reduce: bool = False,
         tag: Hashable = 0,
+        in_turn_with: Group | None = None,
     ) -> None:
-        """A send and then a receive. Given blocks or lists, one such step for each, recorded in bulk."""
+        """A send and then a receive. Given blocks or lists, one such step for each, recorded in bulk.
+
+        Blocks may be sent `in_turn_with` another lane. Each is then received by the lane that sends next.
+        """
         if isinstance(sent, View) or isinstance(received, View):
             sent, received = [_view(sent)], [_view(received)]
         if len(sent) != len(received):
@@ -217,9 +221,13 @@ class Group:
             for side, (_, blocks, peers) in enumerate(sides):
                 rows[:, side, 3], rows[:, side, 5] = self._peers(peers, 1), blocks.counts
                 rows[:, side, 7] = blocks.starts + blocks.whole.start
+            if in_turn_with:
+                rows[1::2, 0, 2] = rows[::2, 1, 2] = in_turn_with._lane
             rows = rows if used == 2 * len(sent) else rows[rows[:, :, 5] != 0]
             recorder.rows.frombytes(rows.data.cast("B") if used else b"")
             return
+        if in_turn_with:
+            raise TypeError("in_turn_with needs blocks, such as `split` gives")
         recorder.make_room(me, 0)
         add, steps, rest = recorder.rows.fromlist, len(sent), (-1, 0, site, nic)
         for out, right, into, left in zip(
@@ -240,9 +248,9 @@ class Group:
             raise ValueError(f"cannot cut a view into chunks of {count} elements")
         recorder, (full, rest) = self._recorder, divmod(len(view), count)
         if full:
-            first_row, first_lane = len(recorder.rows), recorder.lanes
+            firsts = len(recorder.rows), recorder.lanes, len(recorder.buffers)
             yield view[:count]
-            recorder.repeat(self._me, first_row, first_lane, full - 1, count)
+            recorder.repeat(self._me, *firsts, full - 1, count)
         if rest:
             yield view[full * count :]
 
@@ -256,7 +264,7 @@ class Group:
         if into.whole.buffer == source.whole.buffer or not np.array_equal(into.counts, source.counts):
             raise ValueError("blocks are copied between two buffers, and into blocks of the same lengths")
         recorder, used = self._open_recorder(), into.counts > 0
-        recorder.make_room(self._me, np.count_nonzero(used))
+        recorder.make_room(self._me, int(used.sum()))
         rows = np.empty((np.count_nonzero(used), WIDTH), np.int64)
         views = (into.whole.buffer, into.whole.start, source.whole.buffer, source.whole.start)
         rows[:] = (ops.COPY, self._me, self._lane, self._me, 0, 0, *views, recorder.site(), self._nic)

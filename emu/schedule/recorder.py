@@ -130,12 +130,16 @@ class Recorder:
         if (over := (len(self.rows) - self.full_at) // WIDTH + operations) > 0:
             raise RankTooLongError(rank, self._allowance + over)
 
-    def repeat(self, rank: int, first_row: int, first_lane: int, times: int, step: int) -> None:
+    def repeat(
+        self, rank: int, first_row: int, first_lane: int, first_buffer: int, times: int, step: int
+    ) -> None:
         """Record again what followed that row, each time with its views further on, and with new lanes."""
         if not times or first_row == len(self.rows):
             return
         once = np.frombuffer(self.rows[first_row:], np.int64).reshape(-1, WIDTH)
         self.make_room(rank, times * len(once))
+        for number, buffer in enumerate(self.buffers[first_buffer:], first_buffer):
+            self.buffers[number] = buffer._replace(count=buffer.count + times * step)
         change, lanes = np.zeros_like(once), self.lanes - first_lane
         change[:, _STARTS] = step * (once[:, _BUFFERS] >= 0)
         if lanes:

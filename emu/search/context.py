@@ -103,3 +103,4 @@ class Choice:
     # A pipeline: the elements of one round of chunks, and the rounds after which each more adds equal time.
     period: int = 0
     settled: int = 0
+    adds_in_float32: bool = False  # 16-bit floats are rounded only to travel, as in an NVSwitch. That is free

@@ -46,15 +46,15 @@ WORK, GIVE, TRANSMIT, TAKE = range(4)
 NEW, WAITING, DUE, QUEUED, WORKING, STREAMING, FLOWING, DONE = range(8)  # its stages
 
 # Columns of lane. Four are rows: its present and last operation, its next message, and its call's first.
-AT, LAST, MESSAGE, BASE, RANK, IS_MAIN, STAGE, BEHIND, HEAP_AT = range(9)
+AT, LAST, MESSAGE, BASE, RANK, IS_MAIN, STAGE, AT_CORE, IN_FLOW, HEAP_AT = range(10)
 STARTED, WORKED, MOVED, ENDED = range(4)  # when; MOVED: a message set out, or arrived
-# Columns of flow. It begins, as core does, with a queue of lanes that are linked by BEHIND.
+# Columns of flow. It begins, as core does, with a queue of lanes. IN_FLOW, or AT_CORE, is the lane behind.
 HEAD, TAIL, SEEN, BOTTLENECK, HOLDER, LEADER, FIRST_HOP, END_HOP = range(8)
 LEFT, RATE, SINCE, OFFER, LEAD = range(5)  # motion
 LINK, OWNER, PREVIOUS, NEXT = range(4)  # hop: the flows of a link form a list
 FIRST, OPEN, VISITED, FREED, IS_CHANGED, KIND = range(6)  # link
 CAPACITY, SPARE, OPEN_WEIGHT = range(3)  # room
-HEAP_SIZE, HOLE, CHANGES, ROUND, LINKS, FLOWS = range(6)  # count
+HEAP_SIZE, HOLE, CHANGES, ROUND, LINKS, FLOWS, COPIES_OVERLAP = range(7)  # count
 
 ROUNDING = 1e-12  # rates this close are equal
 WIDENINGS = 8
@@ -96,33 +96,36 @@ def step(t: Tables, n: int) -> int:
                 schedule(t, n, when[i, MOVED])
                 return -1
         if stage <= DUE:
-            if t.seconds[i] > 0 or t.memory[i] > 0:
+            if holds_core(t, i):
                 lane[n, STAGE] = QUEUED
-                if enqueue(t, t.core, lane[n, RANK], n):
+                if enqueue(t, t.core, AT_CORE, lane[n, RANK], n):
                     start_work(t, n)
                 return -1
             when[i, STARTED] = now
-        elif stage == WORKING and t.memory[i] > 0:
+        if stage <= WORKING and t.memory[i] > 0:
             lane[n, STAGE] = STREAMING
-            t.flow[t.work_flow[i], HEAD] = n
-            start_flow(t, t.work_flow[i], t.memory[i])
+            if enqueue(t, t.flow, IN_FLOW, t.work_flow[i], n):
+                start_flow(t, t.work_flow[i], t.memory[i])
             return -1
-        elif stage == FLOWING:
+        if stage == FLOWING:
             t.held_by[i, 1] = stop_flow(t, t.message_flow[lane[n, MESSAGE]])
-            behind = dequeue(t, t.flow, t.message_flow[lane[n, MESSAGE]])
+            behind = dequeue(t, t.flow, IN_FLOW, t.message_flow[lane[n, MESSAGE]])
             if behind >= 0:
                 start_message(t, behind)
-        else:
+        elif stage > DUE:
             if stage == STREAMING:
                 t.held_by[i, 0] = stop_flow(t, t.work_flow[i])
-            behind = dequeue(t, t.core, lane[n, RANK])
+                behind = dequeue(t, t.flow, IN_FLOW, t.work_flow[i])
+                if behind >= 0:
+                    start_flow(t, t.work_flow[i], t.memory[lane[behind, AT]])
+            behind = dequeue(t, t.core, AT_CORE, lane[n, RANK]) if holds_core(t, i) else -1
             if behind >= 0:
                 start_work(t, behind)
         if stage != FLOWING:
             when[i, WORKED] = now
             if role == TRANSMIT:
                 lane[n, STAGE] = FLOWING
-                if enqueue(t, t.flow, t.message_flow[lane[n, MESSAGE]], n):
+                if enqueue(t, t.flow, IN_FLOW, t.message_flow[lane[n, MESSAGE]], n):
                     start_message(t, n)
                 return -1
         lane[n, STAGE], when[i, ENDED] = DONE, now
@@ -135,6 +138,11 @@ def step(t: Tables, n: int) -> int:
             lane[n, MESSAGE] += 1
         i, stage = i + 1, NEW
         lane[n, AT] = i
+
+
+def holds_core(t: Tables, i: int) -> bool:
+    """Where copies overlap, they only share the core's rate."""
+    return bool(t.seconds[i] > 0 or (t.memory[i] > 0 and not t.count[COPIES_OVERLAP]))
 
 
 def arrive(t: Tables, base: int, op: int, time: float) -> None:
@@ -157,21 +165,21 @@ def start_message(t: Tables, n: int) -> None:
     start_flow(t, t.message_flow[t.lane[n, MESSAGE]], t.link_bytes[t.lane[n, MESSAGE]])
 
 
-def enqueue(t: Tables, queues: Any, which: int, n: int) -> bool:
+def enqueue(t: Tables, queues: Any, behind: int, which: int, n: int) -> bool:
     """Put lane n at the end of a queue, and say whether it is the only one there."""
     alone = queues[which, HEAD] < 0
     if alone:
         queues[which, HEAD] = n
     else:
-        t.lane[queues[which, TAIL], BEHIND] = n
-    queues[which, TAIL], t.lane[n, BEHIND] = n, -1
+        t.lane[queues[which, TAIL], behind] = n
+    queues[which, TAIL], t.lane[n, behind] = n, -1
     return alone
 
 
-def dequeue(t: Tables, queues: Any, which: int) -> int:
+def dequeue(t: Tables, queues: Any, behind: int, which: int) -> int:
     """Drop the head of a queue, and return the new one."""
-    behind = queues[which, HEAD] = t.lane[queues[which, HEAD], BEHIND]
-    return behind
+    head = queues[which, HEAD] = t.lane[queues[which, HEAD], behind]
+    return head
 
 
 # Flows and their shares

@@ -59,7 +59,7 @@ def tariff_of(schedule: Schedule, machine: Machine, precision: Precision) -> Tar
             sends = np.bincount(schedule.rank[schedule.kind == ops.SEND]).max(initial=0)
             start += costs.peer * max(int(sends) - _HIDDEN_PEERS, 0)
         local_share = min(protocol.rate / core, 1.0)
-        link_share *= min(costs.link_share, protocol.rate / _gpu_link(machine) / _LABEL)
+        link_share *= min(costs.link_share, protocol.rate / (protocol.link or _gpu_link(machine)) / _LABEL)
         network_share *= min(costs.network_share, protocol.rate / protocol.rails / _nic(machine))
     factors = own.sync_factor, own.latency_factor, own.in_place
     return Tariff(

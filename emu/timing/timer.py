@@ -55,7 +55,7 @@ class Timer:
             message_flow=np.empty(0, np.int64),
             link_bytes=np.empty(0),
             latency=np.empty(0),
-            lane=np.empty((0, 9), np.int32),
+            lane=np.empty((0, 10), np.int32),
             heap_lane=np.empty(0, np.int32),
             heap_time=np.empty(0),
             core=np.full((ranks, 2), -1, np.int64),
@@ -70,7 +70,7 @@ class Timer:
             found_links=np.empty(resources, np.int32),
             open_links=np.empty(resources, np.int32),
             found_flows=np.empty(1, np.int32),
-            count=np.zeros(6, np.int64),
+            count=np.array([0] * events.COPIES_OVERLAP + [machine.inside.copies_overlap], np.int64),
             now=np.array([now], np.float64),
         )
         self._calls: dict[int, TimedCall] = {}  # by their first rows
@@ -274,7 +274,7 @@ def _lanes(costs: Costs) -> np.ndarray:
     schedule = costs.schedule
     last = np.flatnonzero(schedule.ends_lane)
     first = np.concatenate(([0], last[:-1] + 1))
-    lane = np.zeros((len(last), 9), np.int32)
+    lane = np.zeros((len(last), 10), np.int32)
     lane[:, events.AT], lane[:, events.LAST] = first, last
     lane[:, events.MESSAGE] = np.searchsorted(schedule.network_sends, first)
     lane[:, events.RANK], lane[:, events.IS_MAIN] = costs.rank[first], schedule.kind[last] == END

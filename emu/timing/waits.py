@@ -33,6 +33,8 @@ def walk(timeline: Timeline) -> Waits:
         first, stop = schedule.first_op[rank : rank + 2]
         if flow < 0:
             ops, took, gave = np.arange(first, stop), STARTED, WORKED
+            if costs.machine.inside.copies_overlap:
+                ops = ops[costs.seconds[ops] > 0]
         else:
             own = slice(*np.searchsorted(sends, (first, stop)))
             ops, took, gave = sends[own][costs.pair[own] == flow], MOVED, ENDED

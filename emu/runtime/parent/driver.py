@@ -215,7 +215,8 @@ class Driver:
         self.on_join()
         lead = 0.003 + 0.0002 * len(self._ranks)  # for the word to reach all ranks before the common start
         self._origin = self._processes.clock.now() + lead * bool(self.job.dilation)
-        pacing = Pacing(self._origin, self.job.dilation or 0.0, self.slack)
+        overlap = self.conditions.machine.inside.copies_overlap
+        pacing = Pacing(self._origin, self.job.dilation or 0.0, self.slack, copies_overlap=overlap)
         if self.job.dilation:
             self._pacer = Pacer(self._processes, self.conditions, pacing, self._intake.locate)
             self._watch.pacer = self._intake.pacer = self._pacer

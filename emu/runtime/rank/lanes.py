@@ -52,12 +52,16 @@ class Lanes:
                     counted[3] += len(message)
                 if pacing:
                     stamp = yield from self._sleep(pacing, stamp.later(Stamp(*arrival)))
-            if pacing and (step.seconds or step.memory):
+            if pacing and (step.seconds or (step.memory and not pacing.copies_overlap)):
                 stamp = yield from self._take_core(at, stamp)
                 payload, message = self._actions.do(at, step, message, flags) if step.action else None, None
                 stamp = yield from self._work(pacing, at, step, stamp)
             else:
                 payload = self._actions.do(at, step, message, flags) if step.action else None
+                if pacing and step.memory:
+                    stamp = yield from self._flow(
+                        pacing, Flow(call, at, False, step.memory, stamp.due), stamp
+                    )
             if role in _SENDING:
                 if pacing and role == TRANSMIT:
                     request = Flow(call, at, True, step.link_bytes, stamp.due)
