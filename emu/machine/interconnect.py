@@ -43,6 +43,7 @@ class Interconnect:
         self._outermost_cache = next((at for at, level in enumerate(levels) if level.cache_size), -1)
         self.resources: list[Resources] = []
         self.of_level: dict[int, Links] = {}
+        fitted = fabric.settings.installed.fitted  # an earlier release's fit has PCIe's losses in its rates
         wires = {
             at: Wires(links, level.link_bandwidth)
             for at, level in enumerate(levels)
@@ -52,7 +53,7 @@ class Interconnect:
             if at in wires:
                 links_of_level = Links(first, wires[at].rates, wires[at], False, False)
             elif level.wiring == "switch" and level.link_bandwidth and self._is_crossed(at, wires):
-                crosses_cpu, leads_to_nics = _place_in_pcie_tree(levels, at)
+                crosses_cpu, leads_to_nics = (False, False) if fitted else _place_in_pcie_tree(levels, at)
                 rates = np.repeat(np.broadcast_to(level.link_bandwidth, self._parts.total(at)), 2)
                 rates = rates * THROUGH_A_CPU if crosses_cpu else rates
                 links_of_level = Links(first, rates, None, crosses_cpu, leads_to_nics)

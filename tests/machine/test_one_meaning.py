@@ -56,6 +56,15 @@ def test_an_earlier_calibration_is_migrated_once_and_a_setting_never(tmp_path):
     assert emu.predict(scenario, {"memory_bandwidth": "50 GB/s"})[0].time_s == runs[0].time_s
 
 
+def test_an_earlier_calibration_does_not_lose_a_quarter_of_its_pcie_links_again():
+    levels = [{"name": "pair", "count": 2, "link_bandwidth": "1 GB/s"}, {"name": "gpu", "count": 1}]
+    scenario = {"cluster": {"nodes": 1, "ranks_per_node": 2, "levels": levels}, "allreduce": RING}
+    calibration = {"nodes": [1], "ranks_per_node": [2], "sizes": [8, 2**30]}
+    assert emu.predict(scenario | {"calibration": calibration})[0].time_s == pytest.approx(
+        2**26 / 1e9, rel=0.01
+    )
+
+
 @pytest.mark.parametrize(("overhead", "alone"), [("1 us", 200e-6), ("25 us", 200e-6), ("90 us", 210e-6)])
 def test_under_a_table_all_nodes_have_one_flight(overhead, alone):
     changed = TABLE | {"message_overhead": [overhead] + ["10 us"] * 5}
