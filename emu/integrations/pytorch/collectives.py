@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from math import prod
 from typing import Any
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from emu.integrations.pytorch.messages import Messages
-from emu.integrations.pytorch.tensors import array_of, fill, joined, tensor_of
+from emu.integrations.pytorch.tensors import Assumed, array_of, fill, invented, joined, scaled, tensor_of
 from emu.integrations.pytorch.work import EmulatedWork
 from emu.runtime.rank.comm import Comm, Handle
 
@@ -23,10 +23,21 @@ Op = Any  # a ReduceOp, as the dispatcher boxes it
 class GroupCalls(Messages):
     """The arguments are the operators'. An outer list has one entry for each device, so here just one."""
 
-    def __init__(self, comm: Comm, library: str, timeout: timedelta, feedback: bool) -> None:
+    def __init__(
+        self, world: Comm, ranks: Sequence[int], name: str, library: str, timeout: timedelta, feedback: bool
+    ) -> None:
+        comm = world.subgroup(ranks, name=name, keep_order=True)
+        assert comm
         super().__init__(comm, library, timeout)
+        self._name = name
+        self.options: Any = None  # torch's, of the call that is being made
         self._unwaited: dict[EmulatedWork, None] = {}
         self._feedback, self._backward, self._calls_in_backward = feedback, -1, 0
+
+    def split(self, ranks: Sequence[int], name: str, timeout: timedelta) -> GroupCalls:
+        return GroupCalls(
+            self.comm, ranks, f"{self._name} {name}", self.library.name, timeout, self._feedback
+        )
 
     def shut_down(self) -> None:
         """Messages that nobody received end with their group."""
@@ -48,9 +59,7 @@ class GroupCalls(Messages):
     def _allreduce(self, vectors: list[Tensors], op: Op) -> EmulatedWork:
         name = self.library.operation(op, vectors[0][0].dtype)
         title = self._begin("all_reduce", [tensor for tensors in vectors for tensor in tensors])
-        handles = [
-            self.comm.allreduce(_summable(each), name, wait=False, key=self._key(each)) for each in vectors
-        ]
+        handles = [self._reduce(self.comm.allreduce, each, name, key=self._key(each)) for each in vectors]
         return self._filling(title, handles, vectors)
 
     def _sparse_allreduce(self, tensor: Tensor, op: Op) -> EmulatedWork:
@@ -82,7 +91,7 @@ class GroupCalls(Messages):
         name = self.library.operation(op, tensors[0].dtype)
         self.library.check_in_place("reduce", tensors)
         title = self._begin("reduce", tensors)
-        return self._filling(title, [self.comm.reduce(_summable(tensors), root, name, wait=False)], [tensors])
+        return self._filling(title, [self._reduce(self.comm.reduce, tensors, name, root=root)], [tensors])
 
     def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], op: Op) -> EmulatedWork:
         counts = self._counts("reduce_scatter", inputs[0], outputs[0], uneven=True)
@@ -104,12 +113,18 @@ class GroupCalls(Messages):
         name = self.library.operation(op, outputs[0].dtype)
         title = self._begin("reduce_scatter", [tensor for blocks in inputs for tensor in blocks])
         handles = [
-            self.comm.reduce_scatter(
-                _summable(blocks), name, counts=counts, wait=False, key=self._key(blocks)
-            )
+            self._reduce(self.comm.reduce_scatter, blocks, name, counts=counts, key=self._key(blocks))
             for blocks in inputs
         ]
         return self._filling(title, handles, [[output] for output in outputs])
+
+    def _reduce(self, call: Callable[..., Handle], tensors: Tensors, op: str, **options: Any) -> Handle:
+        values = _summable(tensors)
+        if op == "premul":
+            values, op = scaled(values, float(self.options.reduceOp.factor)), "sum"
+        elif op == "avg" and not self.library.is_gloo and tensors[0].is_floating_point():
+            options["divide"] = "before"  # as NCCL does, so that no sum overflows
+        return call(values, op=op, wait=False, **options)
 
     # Calls that move values. They keep their type, so that a table's wire format applies.
 
@@ -198,7 +213,9 @@ class GroupCalls(Messages):
             raise RuntimeError("the inputs and outputs of all_to_all must have one dtype")
 
         def store(blocks: list[np.ndarray]) -> None:
-            if (got := [len(block) for block in blocks]) != expected:
+            if isinstance(blocks[0], Assumed):  # only the sizes that this rank expects are known
+                blocks = [invented(sum(expected), blocks[0].dtype)]
+            elif (got := [len(block) for block in blocks]) != expected:
                 raise RuntimeError(f"all_to_all expected {expected} elements from the ranks, and got {got}")
             fill(outputs, blocks)
 

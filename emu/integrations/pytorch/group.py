@@ -19,8 +19,9 @@ import torch.distributed as dist
 from emu.errors import EmuError
 from emu.integrations.pytorch.collectives import GroupCalls
 from emu.integrations.pytorch.compiler import not_compiled
+from emu.integrations.pytorch.cuda import device
 from emu.integrations.pytorch.tensors import lacks
-from emu.integrations.pytorch.work import torch_error
+from emu.integrations.pytorch.work import EmulatedWork, torch_error
 
 _KEY = torch._C.DispatchKey.BackendSelect  # just before any device's kernel, and free of torch's own
 _finished = threading.local()  # keeps a work alive on its way back through C++
@@ -47,22 +48,39 @@ def _lacking(what: str, advice: str = "") -> Callable[..., None]:
 class EmulatedGroup(dist.ProcessGroup):
     """The names and arguments are torch's."""
 
-    def __init__(self, calls: GroupCalls, store: dist.Store) -> None:
+    def __init__(self, calls: GroupCalls, gpu_calls: GroupCalls, store: dist.Store) -> None:
+        """`gpu_calls` takes the tensors on a GPU. It is `calls`, unless the script asked for two backends."""
         super().__init__(calls.comm.rank, calls.comm.size)
-        self.calls, self._store, self._name, self._description = calls, store, "", ""
+        self.calls, self.gpu_calls, self._store = calls, gpu_calls, store
+        self._every = list(dict.fromkeys((calls, gpu_calls)))
+        self._name, self._description, self._splits = "", "", 0
+        self.options: Any = None  # of the latest call: the dispatcher hides the factor of PREMUL_SUM
 
-    split_group = _lacking("split_group", "Use new_group.")
+    def split_group(
+        self, ranks: list[int], timeout: timedelta, group_name: str, group_desc: str | None = None, **_: Any
+    ) -> EmulatedGroup | None:
+        self._splits += 1
+        if self.rank() not in ranks:
+            return None
+        parts = [calls.split(ranks, f"split {self._splits}", timeout) for calls in self._every]
+        group = EmulatedGroup(parts[0], parts[-1], dist.PrefixStore(f"{group_name}/", self._store))
+        group._name, group._description = group_name, group_desc or f"{self._description}:split"
+        return group
+
     merge_remote_group = _lacking("merge_remote_group")
     _start_coalescing = _lacking("_coalescing_manager with a device")
 
     def shutdown(self) -> None:
-        self.calls.shut_down()
+        for calls in self._every:
+            calls.shut_down()
 
     def abort(self) -> None:
-        self.calls.comm.free()
+        for calls in self._every:
+            calls.comm.free()
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self.calls.timeout = timeout
+        for calls in self._every:
+            calls.timeout = timeout
 
     def get_group_store(self) -> dist.Store:
         return self._store
@@ -74,20 +92,24 @@ class EmulatedGroup(dist.ProcessGroup):
 
     @property
     def _device_types(self) -> list[torch.device]:
-        return [torch.device("cpu")]
+        """torch puts objects and barriers on the CPU, if it may. So it may, until the script uses its GPU."""
+        only_gpu = device.current and not self.calls.library.is_gloo
+        return [torch.device("cuda" if only_gpu and (device.in_use() or self.calls.comm.strict) else "cpu")]
 
-    def _get_backend(self, device: torch.device) -> SimpleNamespace:
+    def _get_backend(self, where: torch.device) -> SimpleNamespace:
         """What torch asks a backend about itself."""
-        if device.type != "cpu":
-            raise RuntimeError(f"No backend type associated with device type {device.type}")
+        if where.type != "cpu" and not (where.type == "cuda" and device.current):
+            raise RuntimeError(f"No backend type associated with device type {where.type}")
+        calls = self.calls if where.type == "cpu" else self.gpu_calls
+        needless = ("perform_nocolor_split", "eager_connect_single_device", "_set_sequence_number_for_group")
         return SimpleNamespace(
-            **{
-                f"supports_{what}": False
-                for what in ("coalescing", "splitting", "shrinking", "time_estimate")
-            },
+            **{f"supports_{what}": False for what in ("coalescing", "shrinking", "time_estimate")},
+            supports_splitting=where.type == "cuda",
             supports_tensor_alloc=lambda _: False,
-            **{method: getattr(self, method) for method in ("name", "rank", "size", "set_timeout")},
-            options=SimpleNamespace(_timeout=self.calls.timeout),
+            **dict.fromkeys(needless, lambda *_: None),
+            **{method: getattr(self, method) for method in ("rank", "size", "set_timeout")},
+            name=lambda: calls.library.name,
+            options=SimpleNamespace(_timeout=calls.timeout),
         )
 
     get_backend = _get_backend
@@ -116,12 +138,38 @@ def _override(name: str) -> None:
     inherited = getattr(dist.ProcessGroup, name)
 
     def method(self: EmulatedGroup, *arguments: Any, **keywords: Any) -> Any:
+        self.options = arguments[-1] if arguments and "opts" not in keywords else keywords.get("opts")
         with self.calls.comm.untimed():
             return inherited(self, *arguments, **keywords)
 
     # By this name pybind11 knows that the override is calling, and does not call it again.
     method.__code__ = method.__code__.replace(co_name=name)
     setattr(EmulatedGroup, name, not_compiled(method))
+
+
+def _is_for_gpu(group: EmulatedGroup, method: Callable[..., Any], arguments: tuple[Any, ...]) -> bool:
+    """On a machine with GPUs. Any other call is the host's, and comes after what the host has launched."""
+    gpu, library = device.in_use(), group.calls.library
+    on_gpu = gpu and any(map(device.location, device.tensors_in(arguments)))
+    if method in (GroupCalls.barrier, GroupCalls.monitored_barrier):
+        if gpu and not library.is_gloo:
+            gpu.synchronize_stream()
+    elif on_gpu:
+        return True
+    elif not library.is_gloo and group.calls.comm.strict:
+        library.objects("refuses tensors on the CPU")
+    if gpu:
+        gpu.launches.flush()
+    return False
+
+
+def _on_stream(calls: GroupCalls, method: Callable[..., Any], arguments: tuple[Any, ...]) -> EmulatedWork:
+    """A group's collectives take turns on one stream. Each direction between two ranks has its own."""
+    gpu, is_message = device.get(), method in (GroupCalls.send, GroupCalls.recv)
+    with gpu.calls_on((calls, method, arguments[1]) if is_message else calls) as stream:
+        work = method(calls, *arguments)
+    work.end_at(gpu.launches.mark(stream))
+    return work
 
 
 def _kernel(operator: Any, method: Callable[..., Any]) -> Callable[..., Any]:
@@ -134,16 +182,19 @@ def _kernel(operator: Any, method: Callable[..., Any]) -> Callable[..., Any]:
         group = dist.ProcessGroup.unbox(arguments[at])
         if not isinstance(group, EmulatedGroup) or keys.has(torch._C.DispatchKey.Meta):
             return operator.redispatch(keys.remove(_KEY), *arguments)
-        calls = group.calls
+        own = (*arguments[:at], *arguments[at + 1 : end])
+        on_gpu = device.current and _is_for_gpu(group, method, own)
+        calls = group.gpu_calls if on_gpu else group.calls
+        calls.options, group.options = group.options, None
         try:
             with calls.comm.untimed():
-                work = method(calls, *arguments[:at], *arguments[at + 1 : end])
+                work = _on_stream(calls, method, own) if on_gpu else method(calls, *own)
         except EmuError as error:
             raise torch_error(error, calls.library.name, calls.seconds(calls.timeout)) from None
         if not returns:
             return None
         given = dict(zip(names, arguments, strict=False))  # defaults are left out
-        if given.get("timeout", -1) > 0:
+        if given.get("timeout", -1) > 0 and not on_gpu:
             work.patience = calls.seconds(timedelta(milliseconds=given["timeout"]))
         if not given.get("async_op", True):  # a traced graph has no wait of its own
             _finished.work = work

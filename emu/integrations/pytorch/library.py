@@ -13,10 +13,11 @@ import torch.distributed as dist
 from emu.integrations.pytorch.tensors import lacks
 from emu.runtime.rank.comm import Comm
 
-_OPS = {"SUM": "sum", "AVG": "avg", "PRODUCT": "prod", "MIN": "min", "MAX": "max"}
+_OPS = {"SUM": "sum", "AVG": "avg", "PRODUCT": "prod", "MIN": "min", "MAX": "max", "PREMUL_SUM": "premul"}
 _BITWISE = {"BAND": "band", "BOR": "bor", "BXOR": "bxor"}
 _GLOO_DTYPES = {"float16", "bfloat16", "float32", "float64", "int8", "uint8", "int32", "int64", "bool"}
 _GLOO_DTYPES |= {"complex64", "complex128"}
+_NCCL_DTYPES = _GLOO_DTYPES | {"float8_e5m2", "float8_e4m3fn", "float8_e5m2fnuz", "float8_e4m3fnuz"}
 DEFAULT_TIMEOUTS = {"gloo": timedelta(minutes=30), "nccl": timedelta(minutes=10)}
 
 
@@ -37,6 +38,8 @@ class Library:
         for name in {str(tensor.dtype).removeprefix("torch.") for tensor in tensors}:
             if self.is_gloo and name not in _GLOO_DTYPES:
                 self.objects(f"refuses a collective on {name} (Invalid scalar type)")
+            elif not self.is_gloo and name not in _NCCL_DTYPES:
+                self.objects(f"refuses {name} (Input tensor data type is not supported)", TypeError)
 
     def check_contiguous(self, call: str, tensors: Sequence[torch.Tensor], error: type[Exception]) -> None:
         if not all(tensor.is_contiguous() if self.is_gloo else _is_dense(tensor) for tensor in tensors):
@@ -60,6 +63,8 @@ class Library:
             raise RuntimeError(f"Cannot use ReduceOp.{name} with {dtype}")
         if name == "AVG" and dtype == torch.bool:
             raise RuntimeError("Cannot use ReduceOp.AVG with torch.bool")
+        if name == "PREMUL_SUM" and (self.is_gloo or whole):
+            raise RuntimeError(f"Cannot use ReduceOp.PREMUL_SUM with {'Gloo' if self.is_gloo else dtype}")
         if self.is_gloo and name == "AVG" and whole:
             self.objects("refuses to average integers")
         if not self.is_gloo and name in _BITWISE:

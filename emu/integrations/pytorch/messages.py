@@ -13,7 +13,7 @@ from torch import Tensor
 
 from emu.errors import CallTimeoutError
 from emu.integrations.pytorch.library import DEFAULT_TIMEOUTS, Library
-from emu.integrations.pytorch.tensors import array_of
+from emu.integrations.pytorch.tensors import Assumed, array_of, cast_doubt, is_hollow
 from emu.integrations.pytorch.work import EmulatedWork
 from emu.runtime.rank.comm import ANY, Comm, Handle
 
@@ -37,13 +37,13 @@ class Messages:
 
     def send(self, tensors: list[Tensor], target: int, tag: int) -> EmulatedWork:
         title = self._begin_message("send", tensors, target, tag)
-        handle = self.comm.send(array_of(tensors[0]), target, tag, wait=False)
+        handle = self.comm.send(array_of(tensors[0]), target, self._tag(tag), wait=False)
         return self._work(title, [handle], tensors, lambda _: None, self._unwaited_messages)
 
     def recv(self, tensors: list[Tensor], source: int | None, tag: int) -> EmulatedWork:
         title = self._begin_message("recvAnySource" if source is ANY else "recv", tensors, source, tag)
         array_of(tensors[0])  # refuses now what could not be filled later
-        handle = self.comm.receive(source, tag, wait=False)
+        handle = self.comm.receive(source, self._tag(tag), wait=False)
         return self._work(
             title, [handle], tensors, lambda got: self._deliver(got, tensors[0]), self._unwaited_messages
         )
@@ -53,10 +53,16 @@ class Messages:
             self.library.objects("refuses recv without a source")
         return self.recv(tensors, ANY, tag)
 
+    def _tag(self, tag: int) -> int:
+        """NCCL has none: the messages between two ranks meet their receives in order."""
+        return tag if self.library.is_gloo else 0
+
     def _begin_message(self, call: str, tensors: list[Tensor], peer: int | None, tag: int) -> str:
         if tag < 0 and self.library.is_gloo:
             self.library.objects("refuses a negative tag")
         self.library.check_contiguous(call.removesuffix("AnySource"), tensors, RuntimeError)
+        if not self.library.is_gloo:
+            self.library.check_types(tensors)
         if self.library.is_gloo and peer == self.comm.rank:
             self.library.objects("refuses a message from a rank to itself")
         if tag and not self.library.is_gloo:
@@ -75,6 +81,10 @@ class Messages:
             self.comm.warn(f"a message of {message.dtype} is read as {into.dtype}, with no conversion,")
         elif message.size < into.size and not self.library.is_gloo:
             self.library.objects("needs a send and its recv to be of one size")
+        if isinstance(message, Assumed):
+            cast_doubt([tensor], message.doubt)
+        if is_hollow(into) or is_hollow(message):
+            return
         dense = into if into.flags.c_contiguous else into.copy()
         dense.reshape(-1).view(np.uint8)[: message.nbytes] = message.reshape(-1).view(np.uint8)
         if dense is not into:

@@ -11,20 +11,23 @@ import weakref
 from collections.abc import Callable
 from functools import cache, wraps
 from importlib import import_module
+from types import SimpleNamespace
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
 from emu.errors import EmuError
 from emu.integrations.pytorch import children, hook, work
 from emu.integrations.pytorch.collectives import GroupCalls
+from emu.integrations.pytorch.cuda import device
 from emu.integrations.pytorch.group import EmulatedGroup, take_operators
 from emu.integrations.pytorch.library import DEFAULT_TIMEOUTS
 from emu.integrations.pytorch.spawn import Spawner
 from emu.integrations.pytorch.tensors import lacks
 
-_BACKEND = "emu"
+_BACKEND, _CUDA = "emu", "emu.integrations.pytorch.cuda.runtime"
 _new_group = c10d._new_process_group_helper
 _worlds = 0  # how often this job has called init_process_group
 
@@ -34,6 +37,9 @@ def begin() -> None:
     global _worlds
     _apply()
     _worlds = 0
+    if hook.current and hook.current.gpu:
+        import_module(_CUDA).begin(hook.current)
+        _offer_nccl()
     if hook.current:
         children.begin(hook.current, Spawner(hook.current, _destroy_groups))
 
@@ -41,6 +47,22 @@ def begin() -> None:
 def end() -> None:
     children.end()
     _destroy_groups()
+    if device.current:
+        import_module(_CUDA).end()
+
+
+@cache
+def _offer_nccl() -> None:
+    """Scripts for GPUs ask whether it is there, and set options for it that change nothing here."""
+
+    class Options:
+        def __init__(self, is_high_priority_stream: bool = False) -> None:
+            self.is_high_priority_stream, self.config = is_high_priority_stream, SimpleNamespace()
+            self._timeout = DEFAULT_TIMEOUTS["nccl"]
+
+    stand_in = type("ProcessGroupNCCL", (), {"Options": Options})
+    vars(c10d).update(_NCCL_AVAILABLE=True, ProcessGroupNCCL=stand_in)
+    vars(dist).update(ProcessGroupNCCL=stand_in)
 
 
 def _destroy_groups() -> bool:
@@ -61,6 +83,8 @@ def _apply() -> None:
     _report_bypass(dist.ProcessGroupGloo, "__init__", "a ProcessGroupGloo that a script builds itself")
     if rpc := sys.modules.get("torch.distributed.rpc"):
         _report_bypass(rpc, "_init_rpc_backend", "torch.distributed.rpc")
+    # torch logs NCCL's version with every error of such a group, which must not replace that error.
+    vars(torch._C).update(_nccl_version=lambda: 2 << 32 | 29 << 16 | 2, _nccl_version_suffix=lambda: b"")
     take_operators()
     work.patch_futures()
     work.patch_reducer()
@@ -98,15 +122,21 @@ def _store(*_: Any, **__: Any) -> Any:
 def _new_emulated_group(size: int, rank: int, ranks: list[int], backend: str, *rest: Any, **more: Any) -> Any:
     if backend == "fake":  # torch's own stand-in, which never communicates
         return _new_group(size, rank, ranks, backend, *rest, **more)
-    devices = c10d.BackendConfig(dist.Backend("cpu:gloo" if backend == "undefined" else backend))
-    libraries = devices.get_device_backend_map()
-    if (library := str(libraries.get("cpu") or libraries.get("cuda"))) not in DEFAULT_TIMEOUTS:
+    default = "cpu:gloo,cuda:nccl" if device.current else "cpu:gloo"
+    devices = c10d.BackendConfig(dist.Backend(default if backend == "undefined" else backend))
+    named = devices.get_device_backend_map()
+    kinds = ("cpu", "cuda") if device.current or "cpu" not in named else ("cpu",)
+    libraries = list(dict.fromkeys(str(named[kind]) for kind in kinds if kind in named))
+    if not libraries or set(libraries) - DEFAULT_TIMEOUTS.keys():
         raise lacks(f"the backend {backend}", 'Use "gloo" or "nccl".')
-    more["backend_options"] = library  # torch hands it on to `_create`
+    more["backend_options"] = libraries  # torch hands them on to `_create`
     group, store = _new_group(size, rank, ranks, dist.Backend(_BACKEND), *rest, **more)
     if isinstance(group, EmulatedGroup):  # it answers to the name that the script asked for
         c10d._world.pg_map[group] = (backend, store)
         c10d._world.pg_backend_config[group] = str(devices)
+        group.bound_device_id = more.get("device_id")
+        if group.bound_device_id:
+            torch.cuda.init()
     return group, store
 
 
@@ -117,7 +147,7 @@ def _skip_teardown() -> None:
             finalizer.atexit = False
 
 
-def _create(options: Any, library: str) -> EmulatedGroup:
+def _create(options: Any, libraries: list[str]) -> EmulatedGroup:
     global _worlds
     rank, members = children.require_rank(), options.global_ranks_in_group
     if not members and (options.group_rank, options.group_size) != (rank.rank, rank.size):
@@ -133,8 +163,11 @@ def _create(options: Any, library: str) -> EmulatedGroup:
         world = rank.world()
         # torch numbers its groups anew in each world, and an old group's messages must not reach a new one.
         name = f"torch {_worlds}.{options.group_id}"
-        comm = world.subgroup(members or range(world.size), name=name, keep_order=True)
+        names, ranks = (name, f"{name} on GPUs"), members or range(world.size)
+        calls = [
+            GroupCalls(world, ranks, own, library, options.timeout, rank.feedback)
+            for own, library in zip(names, libraries, strict=False)
+        ]
     except EmuError as error:
         raise dist.DistBackendError(str(error)) from None
-    assert comm
-    return EmulatedGroup(GroupCalls(comm, library, options.timeout, rank.feedback), options.store)
+    return EmulatedGroup(calls[0], calls[-1], options.store)

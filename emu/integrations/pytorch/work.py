@@ -22,10 +22,12 @@ import torch.distributed as dist
 
 from emu.errors import CallTimeoutError, EmuError
 from emu.integrations.pytorch.compiler import not_compiled
+from emu.integrations.pytorch.cuda import device
 from emu.runtime.rank import agent
 from emu.runtime.rank.comm import Handle
 
 if TYPE_CHECKING:
+    from emu.gpu.launches import Mark
     from emu.runtime.rank.comm import Comm
 
 _promised: dict[Any, EmulatedWork] = {}  # unfinished futures, oldest first
@@ -61,7 +63,12 @@ class EmulatedWork(dist.Work):
         self._lock = threading.RLock()
         self._error: Exception | None = None
         self._future: Any = None
+        self._mark: Mark | None = None  # where it ends on the library's stream, if it is on a GPU
         unwaited[self] = None
+
+    def end_at(self, mark: Mark) -> None:
+        """A wait for a call on a GPU only holds up the current stream, so no timeout applies."""
+        self._mark, self.patience = mark, None
 
     @not_compiled
     def wait(self, timeout: timedelta | None = None) -> bool:
@@ -74,6 +81,8 @@ class EmulatedWork(dist.Work):
 
     @not_compiled
     def exception(self) -> Exception | None:
+        if self._mark:
+            device.get().wait_for(self._mark)
         with self._lock:
             if self not in self._unwaited:
                 return self._error
@@ -95,6 +104,8 @@ class EmulatedWork(dist.Work):
         return self._error
 
     def _values(self, timeout: float | None) -> list[Any]:
+        if gpu := device.in_use():
+            gpu.launches.flush()
         try:
             return [handle.wait(timeout) for handle in self._handles]
         except EmuError as error:
@@ -102,6 +113,10 @@ class EmulatedWork(dist.Work):
 
     @not_compiled
     def is_completed(self) -> bool:
+        if gpu := device.in_use():
+            gpu.launches.flush()
+        if self._mark and not self._handles:  # its values are here, which says nothing of its time
+            return device.get().has_reached(self._mark)
         with suppress(EmuError):  # a call that has failed is over too
             if not all(handle.test() for handle in self._handles):
                 return False

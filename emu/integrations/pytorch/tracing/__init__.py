@@ -1,0 +1,1 @@
+"""Follows a script with shapes alone, for `emu predict`."""
