@@ -24,13 +24,25 @@ def run(scenario: Source, overrides: Mapping[str, Any] | None = None, **options:
 
 
 def predict(
-    scenario: Source, overrides: Mapping[str, Any] | None = None, *, errors: bool = False, **options: Any
+    scenario: Source,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    errors: bool = False,
+    script: str | Path | None = None,
+    args: Iterable[object] = (),
+    **options: Any,
 ) -> Results:
     """As `run`, with the timer alone: no processes, no payload, no verdict.
 
     With `errors`, it also estimates `relative_error` and `max_abs_error` from a sample of elements.
+    With a `script`, which gets `args`, it follows that PyTorch script with shapes alone.
     """
-    return _sweep(Task("predict", errors=errors), scenario, overrides, **options)
+    work = None
+    if script:
+        from emu.integrations.programs import program_named
+
+        work = program_named(str(script), args, is_module=False)
+    return _sweep(Task("predict", errors=errors, script=work), scenario, overrides, **options)
 
 
 def check(scenario: Source, overrides: Mapping[str, Any] | None = None, **options: Any) -> Results:
@@ -82,7 +94,7 @@ def _sweep(
         raise ScenarioError(f"emu.{command} has no argument {unknown}. Pass a scenario's keys as overrides.")
     if clock := options.pop("clock", None):
         overrides = {**(overrides or {}), "run.clock": clock}
-    scenario = adapt(Scenario.load(source, overrides, command))
+    scenario = adapt(Scenario.load(source, overrides, "exec" if task.script else command))
     results = Results((), scenario.filled(), command)
     spread = Spread(**options)
     results.inputs = guard_files(scenario, task, spread, outputs)

@@ -60,7 +60,7 @@ def execute(words: list[str]) -> int:
     """Carry out one command line, and return its exit status."""
     wanted = words[0] if words else ""
     try:
-        if wanted in ("exec", "bench"):
+        if wanted in ("exec", "predict", "bench"):
             words = import_module(f"emu.cli.{COMMANDS[wanted]}").prepare(words)
         gc.disable()  # imports make no garbage, and what they make need never be searched for any
         app = application(wanted)

@@ -8,11 +8,11 @@ import typer
 
 from emu.cli.options import ScenarioOptions, SweepOptions
 from emu.cli.output import Outputs
-from emu.cli.sweeps import sweep_and_exit
+from emu.cli.sweeps import prepare, sweep_and_exit
 from emu.integrations import HOOKS
 from emu.integrations.programs import program_named
 
-_TAKE_A_VALUE = ("--set", "--clock", "--csv", "--html", "--plot", "--table", "--trace")
+__all__ = ["exec_command", "prepare"]
 
 
 def exec_command(
@@ -37,15 +37,3 @@ def exec_command(
     loaded = source.load("exec")
     work = program_named(script, arguments or (), module)._replace(runs_again=len(loaded.points) > 1)
     sweep_and_exit(loaded, "exec", outputs, SweepOptions(workers=1), script=work, hooks=HOOKS)
-
-
-def prepare(words: list[str]) -> list[str]:
-    """End our options at the script's name, so that its own `--json` or `--help` reaches it."""
-    at, positional = 1, 0
-    while at < len(words) and words[at] != "--":
-        if words[at] in _TAKE_A_VALUE:
-            at += 1
-        elif not words[at].startswith("-") and (positional := positional + 1) == 2:
-            return [*words[:at], "--", *words[at:]]
-        at += 1
-    return words

@@ -15,6 +15,9 @@ from emu.scenario.model import Scenario
 from emu.sweeps.driver import Spread, guard_files, sweep
 from emu.sweeps.points import Task
 
+_TAKE_A_VALUE: tuple[str, ...] = ("--set", "--clock", "--csv", "--html", "--plot", "--table", "--trace")
+_TAKE_A_VALUE += ("--workers", "--dask", "--resume")
+
 
 def run_command(source: ScenarioOptions, outputs: Outputs, spread: SweepOptions) -> None:
     """Run collectives on real processes, verify their outputs and time them."""
@@ -23,6 +26,17 @@ def run_command(source: ScenarioOptions, outputs: Outputs, spread: SweepOptions)
 
 def predict_command(
     source: ScenarioOptions,
+    script: Annotated[
+        str | None,
+        typer.Argument(metavar="[SCRIPT]", help="A PyTorch script for GPUs, to follow with shapes alone."),
+    ] = None,
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[ARGS]...", help="For the script.")
+    ] = None,
+    module: Annotated[
+        bool, typer.Option("-m", "--module", help="SCRIPT is a module, as for `python -m`.")
+    ] = False,
+    *,
     outputs: Outputs,
     spread: SweepOptions,
     errors: Annotated[
@@ -30,7 +44,13 @@ def predict_command(
     ] = False,
 ) -> None:
     """Compute times without starting processes, for up to two million ranks."""
-    sweep_and_exit(source.load("predict"), "predict", outputs, spread, errors=errors)
+    work = None
+    if script:
+        from emu.integrations.programs import program_named
+
+        work = program_named(script, arguments or (), module)
+    loaded = source.load("exec" if work else "predict")
+    sweep_and_exit(loaded, "predict", outputs, spread, errors=errors, script=work)
 
 
 @without("trace", "plot")
@@ -42,6 +62,18 @@ def check_command(source: ScenarioOptions, outputs: Outputs, spread: SweepOption
 def train_command(source: ScenarioOptions, outputs: Outputs, spread: SweepOptions) -> None:
     """Train a real neural network on the emulated cluster."""
     sweep_and_exit(source.load("train"), "train", outputs, spread)
+
+
+def prepare(words: list[str]) -> list[str]:
+    """End our options at the script's name, so that its own `--json` or `--help` reaches it."""
+    at, positional = 1, 0
+    while at < len(words) and words[at] != "--":
+        if words[at] in _TAKE_A_VALUE:
+            at += 1
+        elif not words[at].startswith("-") and (positional := positional + 1) == 2:
+            return [*words[:at], "--", *words[at:]]
+        at += 1
+    return words
 
 
 def sweep_and_exit(

@@ -102,7 +102,7 @@ class Calls:
         self._planner, self._tables, self._proved = planner, tables, proved
         self._everyone, self._first_number = range(len(conditions.calls)), conditions.calls[0]
         self._made: Counter[Hashable] = Counter()
-        self._spec = lru_cache(maxsize=1024)(self._make_spec)
+        self.spec = lru_cache(maxsize=1024)(self._make_spec)
         self._plans = WeakValueDictionary[Hashable, Plan]()  # quicker than the planner for calls that repeat
         self.incomplete: dict[tuple[Communicator, int], Call] = {}  # collectives that some have yet to enter
         self.warnings: dict[str, None] = {}
@@ -156,7 +156,7 @@ class Calls:
         return ready
 
     def _plan(self, form: Form, counts: Any, moment: Conditions) -> Plan:
-        plan = self._planner.plan(self._spec(form, counts), moment, proved=self._proved)
+        plan = self._planner.plan(self.spec(form, counts), moment, proved=self._proved)
         self.warnings |= dict.fromkeys(plan.choice.warnings)
         if moment.steady:
             self._plans[form, counts] = plan

@@ -58,6 +58,14 @@ def why_stuck(ledger: Ledger) -> EmuError:
     )
 
 
+def never_joined(ranks: int) -> RankLeftError:
+    return RankLeftError(
+        f"the script ran on {ranks:,} ranks and never joined them, so each worked alone. Call "
+        "torch.distributed.init_process_group, MPI_Init or emu.world(), or give [cluster] one rank.",
+        0,
+    )
+
+
 def check_nothing_is_left(ledger: Ledger, freed: Collection[tuple[Communicator, int]]) -> None:
     """At a job's end: raise if some rank made a call that another never did, and has not excused it."""
     messages = [

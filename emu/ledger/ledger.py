@@ -17,14 +17,14 @@ import numpy as np
 
 from emu.ledger.accounts import Account, Hold, Profile, Withdrawal
 from emu.ledger.calls import Call, Calls, Entry, check_agreement
-from emu.ledger.records import SEND, Compute, Finding, Finish, Switch
+from emu.ledger.records import SEND, Compute, Finding, Finish, Queued, Switch
 from emu.ledger.rendezvous import Rendezvous
 from emu.ledger.traffic import Traffic
 from emu.timing import slowdowns
 from emu.timing.conditions import Conditions, Planted
 from emu.timing.timer import Timer
 
-_ARRIVAL, _RANK, _TIMEOUT = range(3)  # at one instant, in this order
+_ALARM, _ARRIVAL, _RANK, _TIMEOUT = range(4)  # at one instant, in this order
 _NOTHING: Any = (inf, -1, -1, 0, None)
 
 
@@ -63,7 +63,7 @@ class Ledger:
             Finish: self._finish,
         }
 
-    def note(self, rank: int, event: Compute | Entry | Hold | Withdrawal | Switch | Finish) -> None:
+    def note(self, rank: int, event: Compute | Entry | Hold | Withdrawal | Switch | Queued | Finish) -> None:
         account = self.accounts[rank]
         account.events.append(event)
         self.backlog += 1
@@ -88,7 +88,7 @@ class Ledger:
         limit = min(self._sleepers.values(), default=inf)
         while self.unfinished and not self.killed and self.failed is None:
             horizon, kind, rank, _, subject = agenda[0] if agenda else _NOTHING
-            if (kind == _TIMEOUT and subject.over) or (kind == _RANK and rank in self.struck):
+            if (kind == _TIMEOUT and subject.over) or (kind in (_RANK, _ALARM) and rank in self.struck):
                 heapq.heappop(agenda)
             elif horizon > limit and timer.idle:
                 return
@@ -103,6 +103,8 @@ class Ledger:
                 self._reach(self._change, 0.0 if self.traffic.timed else min(horizon, limit))
             elif kind == _ARRIVAL:
                 self.traffic.arrive(heapq.heappop(agenda)[-1])
+            elif kind == _ALARM:
+                heapq.heappop(agenda)[-1]()
             elif kind == _TIMEOUT:
                 self._release(self.accounts[rank], heapq.heappop(agenda)[-1], None)
             elif subject.events:
@@ -113,6 +115,10 @@ class Ledger:
                 self._resume(subject)
             else:
                 return
+
+    def at(self, time: float, rank: int, action: Callable[[], None]) -> None:
+        """Do something for a rank when the time has come, unless a fault has ended it."""
+        heapq.heappush(self._agenda, (time, _ALARM, rank, next(self._order), action))
 
     def _announce(self, message: Call, time: float) -> None:
         if self.race_window:
@@ -162,29 +168,40 @@ class Ledger:
 
     def _come(self, account: Account, entry: Entry) -> None:
         if entry.came is None:
-            entry.came, account.last, account.polled_at = account.clock, entry, ""
-            is_collective = not entry.pattern and entry.form.name != SEND
-            time = self.conditions.enter(entry.rank, account.clock) if is_collective else account.clock
-            if self.conditions.faults:  # one may start with this very call
-                self._reach(account.clock)
+            account.last, account.polled_at = entry, ""
+            time = self._delay(entry, account.clock)
             if time > account.clock or entry.rank in self.struck:
                 account.events.appendleft(entry)
                 self.backlog += 1
                 account.compute, account.clock = account.compute + time - account.clock, time
                 return
-        entry.entered = account.clock
-        if entry.call and entry.call.disputed:
-            check_agreement(entry.call, entry)
-            return
         self.profile.call(account, entry.site, entry.form.name)
         self.rendezvous.note(entry, waits=False)
-        if not (entry.pattern or entry.admitted):
-            self.calls.admit(entry, self.conditions, entry.came)
-        self.traffic.enter(entry)
+        if not self._enter(entry, account.clock):
+            return
         following = account.events[0] if account.events and not account.scheduled else None
         if type(following) is Hold and following.ticket is None:
             self.backlog -= 1  # a blocking call: its wait needs no turn of its own either
             self._hold(account, account.events.popleft())
+
+    def _delay(self, entry: Entry, time: float) -> float:
+        """A rank comes to a call. Return when faults let it enter."""
+        entry.came, is_collective = time, not entry.pattern and entry.form.name != SEND
+        allowed = self.conditions.enter(entry.rank, time) if is_collective else time
+        if self.conditions.faults:  # one may start with this very call
+            self._reach(time)
+        return allowed
+
+    def _enter(self, entry: Entry, time: float) -> bool:
+        """False if the call's ranks disagree on it."""
+        entry.entered = time
+        if entry.call and entry.call.disputed:
+            check_agreement(entry.call, entry)
+            return False
+        if not (entry.pattern or entry.admitted):
+            self.calls.admit(entry, self.conditions, entry.came or 0.0)
+        self.traffic.enter(entry)
+        return True
 
     def _hold(self, account: Account, hold: Hold) -> None:
         account.holds[account.thread], hold.thread = hold, account.thread

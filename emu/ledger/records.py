@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 SEND, RECEIVE = "send", "receive"
 
@@ -59,6 +60,13 @@ class Finding(NamedTuple):
 
 class Compute(NamedTuple):
     seconds: float
+
+
+class Queued(NamedTuple):
+    """What a rank has launched on its GPU. Only `emu.gpu.ledger` reads it."""
+
+    orders: Sequence[tuple[Any, ...]]
+    ticket: int | None = None  # if the last order is a question
 
 
 class Switch(NamedTuple):

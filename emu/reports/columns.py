@@ -52,6 +52,7 @@ def outcomes(runs: Runs) -> Iterator[Column]:
     yield from column("loss", "loss", three_digits)
     yield from column("on target after", "time_to_target_s", show_time)
     yield from column("peak memory", "memory_bytes", show_size)
+    yield from column("peak memory", "peak_memory_bytes", show_size)
     yield from column("calls", "calls", str)
     if any(run.get("restarts") for run in runs):
         yield from column("restarts", "restarts", str)
@@ -59,7 +60,11 @@ def outcomes(runs: Runs) -> Iterator[Column]:
     if checking:
         yield from column("operations", "operations", "{:,}".format)
         yield from column("network messages", "network_messages", "{:,}".format)
-    if checking or runs.command == "exec" or len({run.get("wire") for run in runs} - {None}) > 1:
+    if (
+        checking
+        or any(run.get("calls") is not None for run in runs)
+        or len({run.get("wire") for run in runs} - {None}) > 1
+    ):
         yield from column("network traffic", "network_bytes", show_size)
     if not tuning:
         yield from column(

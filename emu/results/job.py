@@ -25,6 +25,7 @@ class RankReport(Stored):
     compute_s: Signed | None = about("Its time in the program's own code.")
     communication_s: Signed | None = about("Its time in calls that all ranks had entered.")
     waiting_s: Signed | None = about("Its time in calls that another rank had yet to enter.")
+    peak_memory_bytes: Whole | None = about("In a GPU script: the most that its tensors took at once.")
     value: Any = in_memory()  # what its function returned
 
 
@@ -42,6 +43,12 @@ class Job(Record):
     compute_s: Signed | None = about("The mean over all ranks of the time in the program's own code.")
     communication_s: Signed | None = about("The mean time in calls that all ranks had entered.")
     waiting_s: Signed | None = about("The mean time in calls that another rank had yet to enter.")
+    step_time_s: Amount | None = about("In a GPU script: the time of its optimizer's last step.")
+    step_times_s: list[Amount] = about(
+        "The time of each such step. The first has the set-up.", list, long=True
+    )
+    peak_memory_bytes: Whole | None = about("In a GPU script: the most that a GPU's tensors took at once.")
+    symmetry: str | None = about("In a prediction: which ranks were traced, and stood for the others.")
     calls: Whole = about("The number of calls that the program made.", 0)
     network_bytes: Whole = about("The bytes of payload that the whole job sent between nodes.", 0)
     network_messages: Whole = about("The messages that the whole job sent between nodes.", 0)

@@ -12,6 +12,7 @@ from emu.ledger.records import Communicator, Finding, Form, Pattern
 
 if TYPE_CHECKING:
     from emu.errors import EmuError
+    from emu.gpu.prices import Gpu
     from emu.runtime.steps import Part
     from emu.timing.slowdowns import Slowdown
 
@@ -86,6 +87,8 @@ class JobOrder(NamedTuple):
     feedback: bool = False  # some wire has error feedback
     eager_limit: int | None = None
     strict: bool = False
+    gpu: Gpu | None = None
+    paced: bool = False  # the clock is the wall's
     hooks: Sequence[str] = ()
     folder: str = "."  # the working directory
     path: Sequence[str] = ()

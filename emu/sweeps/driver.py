@@ -41,6 +41,10 @@ def sweep(
 ) -> str:
     """Fill in `results`, even if interrupted, and return a heading that describes the cluster."""
     done: dict[int, Record] = {}
+    if task.script and (spread.resume or spread.dask):
+        raise ScenarioError(
+            "--resume and --dask are not for scripts, whose rows depend on files that we do not know"
+        )
     with Worker(task) as worker:
         with blame(scenario.name):
             points = dict(enumerate(map(worker.prepare, scenario.points)))

@@ -24,8 +24,10 @@ from emu.scenario.model import Point
 from emu.timing.conditions import Conditions
 
 if TYPE_CHECKING:
+    from emu.gpu.tapes import TraceOrder
     from emu.runtime.parent.session import Session
     from emu.runtime.protocol import Script
+    from emu.training.scripts import Tracer
     from emu.training.setup import Setup
 
 _MOST_JUDGED = 9  # iterations that a search times for each candidate
@@ -39,6 +41,7 @@ class Prepared:
     machine: Machine
     spec: CallSpec
     training: Setup | None = None
+    tracing: TraceOrder | None = None  # of a script that is predicted
 
     def conditions(self) -> Conditions:
         return Conditions(self.machine, self.point.faults, self.point.run.seed)
@@ -51,7 +54,7 @@ class Task:
     command: str
     keep_timelines: bool = False
     echo: str | None = None  # the stream that gets its ranks' standard output
-    script: Script | None = None  # for exec
+    script: Script | None = None  # for exec and predict
     hooks: tuple[str, ...] = ()  # for exec: the modules that adapt libraries
     errors: bool = False  # for predict: estimate the rounding errors too
     budget: int | None = None  # for tune: the operations that its search may time
@@ -78,6 +81,12 @@ class Worker(ExitStack):
 
         return self.enter_context(Session())
 
+    @cached_property
+    def _tracer(self) -> Tracer:
+        from emu.training.scripts import Tracer
+
+        return Tracer()
+
     def release(self) -> None:
         """Stop the ranks, if any are up."""
         if "session" in vars(self):
@@ -86,7 +95,7 @@ class Worker(ExitStack):
     def may_share_host(self, prepared: Prepared) -> bool:
         """Whether its figures would be the same beside other work."""
         measured = is_measured(self.command, prepared.point)
-        return not (measured or self.command == "exec" or self.task.keep_timelines)
+        return not (measured or self.task.script or self.task.keep_timelines)
 
     def fit_side_by_side(self, points: Mapping[int, Prepared], workers: int) -> bool:
         if self.command != "run":
@@ -120,6 +129,12 @@ class Worker(ExitStack):
             from emu.runtime.parent.launch import check_script
 
             check_script(self.task.script)
+        if self.task.script and self.command == "predict":
+            from emu.training.scripts import order_for
+
+            if self.task.errors:
+                raise ScenarioError("--errors is for one collective, and a predicted script has no values")
+            return replace(prepared, tracing=order_for(self.task.script, point, prepared.conditions()))
         if self.command == "train" or (self.command == "predict" and "train" in point.others):
             from emu.training.setup import set_up
 
@@ -132,6 +147,9 @@ class Worker(ExitStack):
     def work(self, prepared: Prepared) -> Record:
         if prepared.training:
             record = self._train(prepared.training, prepared.conditions())
+        elif order := prepared.tracing:
+            keep, echo = self.task.keep_timelines, self.task.echo
+            record = self._tracer.predict(order, prepared.point, prepared.conditions(), keep, echo)
         else:
             record = self._exec(prepared) if self.command == "exec" else self._call(prepared)
         conclude(record, prepared.point, ran=self.command not in ("predict", "check", "tune"))

@@ -42,6 +42,13 @@ def endings(job):
     return [(rank.ended_by, rank.exit_code) for rank in job.ranks]
 
 
+def test_a_script_that_never_joins_its_ranks_is_an_error(emu_cluster, script):
+    path = script("print('alone')")
+    assert emu_cluster(1).exec(path).ranks[0].stdout == "alone\n"
+    with pytest.raises(emu.RankFailedError, match="ran on 2 ranks and never joined them"):
+        emu_cluster(2).exec(path)
+
+
 def test_a_script_sees_what_torchrun_would_show_it(emu_cluster, script, tmp_path, monkeypatch):
     script("VALUE = 42", "beside.py")
     script(
@@ -51,7 +58,8 @@ def test_a_script_sees_what_torchrun_would_show_it(emu_cluster, script, tmp_path
         "names = 'RANK LOCAL_RANK GROUP_RANK WORLD_SIZE LOCAL_WORLD_SIZE'.split()\n"
         "facts = [__name__, __file__, sys.argv, os.getcwd(), beside.VALUE, 'torch' in sys.modules]\n"
         "draws = [random.random(), numpy.random.random()]\n"
-        "print(json.dumps([facts, [int(os.environ[name]) for name in names], draws]))"
+        "print(json.dumps([facts, [int(os.environ[name]) for name in names], draws]))\n"
+        "import emu; emu.world()"
     )
     monkeypatch.chdir(tmp_path)
     job = emu_cluster(2, ranks_per_node=[2, 1]).exec("script.py", ["--lr", 0.1, "a b"])

@@ -10,6 +10,7 @@ from statistics import fmean
 from typing import Any
 
 from emu.errors import DeadlockError, EmuError, RankFailedError, RankLeftError
+from emu.gpu.ledger import GpuLedger
 from emu.ledger import failures
 from emu.ledger.calls import Calls
 from emu.ledger.records import Finish
@@ -171,6 +172,8 @@ class Driver:
     def _close_books(self) -> None:
         ledger, job = self.ledger, self.job
         if self._origin == inf:
+            if self._scripted and len(self._ranks) > 1:
+                raise failures.never_joined(len(self._ranks))
             job.warnings.append("no rank joined the cluster, so nothing was emulated and nothing was timed")
             return
         last = max(end.now for end in self.ends.values())
@@ -202,6 +205,8 @@ class Driver:
             setattr(job, part, fmean(getattr(report, part) for report in job.ranks))
         job.timelines, job.spans = ledger.timelines, sorted(ledger.spans)
         job.profile = ledger.profile.rows(len(self._ranks))
+        if isinstance(ledger, GpuLedger):
+            ledger.describe(job)
         if job.dilation and job.host_s:
             self.late = (last - max(end.now - end.late for end in self.ends.values())) / job.host_s
 

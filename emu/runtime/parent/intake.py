@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from emu.gpu.ledger import GpuLedger
+from emu.gpu.prices import gpu_of
 from emu.ledger.accounts import Hold, Withdrawal
 from emu.ledger.calls import Calls, Entry, receive
 from emu.ledger.ledger import Ledger
-from emu.ledger.records import SEND, Communicator, Compute, Finding, Form, Switch
+from emu.ledger.records import SEND, Communicator, Compute, Finding, Form, Queued, Switch
 from emu.runtime.parent.dispatch import Dispatch
 from emu.runtime.parent.wall import Pacer
 from emu.runtime.protocol import (
@@ -43,7 +45,8 @@ class Intake:
     ) -> None:
         self._calls, self._dispatch, self._conditions = calls, dispatch, conditions
         self._processes = dispatch.processes
-        self.ledger = Ledger(
+        kind = GpuLedger if gpu_of(conditions.machine, 0) else Ledger
+        self.ledger = kind(
             calls, conditions.fork() if wall else conditions, self.answer, self._start, keep, race_window
         )
         self.pacer: Pacer | None = None
@@ -66,6 +69,7 @@ class Intake:
             Free: lambda rank, said: self.freed.add((said.group, rank)),
             Compute: self.ledger.note,
             Switch: self.ledger.note,
+            Queued: self._queued,
             Warn: lambda rank, said: calls.warnings.setdefault(said.text),
             Done: lambda rank, said: dispatch.done(said),
         }
@@ -129,6 +133,11 @@ class Intake:
         (self.owed if ask.calls or ask.pattern else self.times_owed).add((rank, ask.ticket))
         entries = [self._entries[rank, ticket] for ticket in ask.calls]
         self.ledger.note(rank, Hold(entries, ask.site, ask.ticket, ask.pattern, ask.timeout, ask.is_poll))
+
+    def _queued(self, rank: int, said: Queued) -> None:
+        if said.ticket is not None:
+            self.times_owed.add((rank, said.ticket))
+        self.ledger.note(rank, said)
 
     def _cancel(self, rank: int, said: Cancel) -> None:
         self.owed.add((rank, said.ticket))

@@ -16,6 +16,7 @@ import cloudpickle
 
 from emu.common.shipping import pack_call
 from emu.errors import CheckError, EmuError, RankFailedError, ScenarioError
+from emu.gpu.prices import gpu_of
 from emu.ledger.calls import Calls
 from emu.results import Job
 from emu.runtime.parent.dilation import judge_pace
@@ -134,8 +135,10 @@ class Launch:
         orders = [
             common._replace(
                 cpu_cost=1 / speeds[report.node] if run.compute == "measured" else 0.0,
+                gpu=gpu_of(conditions.machine, report.rank),
+                paced=bool(job.dilation),
                 logs=list(map(str, logs.paths[report.rank])) if logs else [],
-                environment=_environment(
+                environment=environment(
                     report.rank, report.node, processes.layout.first, job.restarts, run.max_restarts
                 ),
             )
@@ -193,7 +196,7 @@ def check_script(script: Script) -> None:
         raise ScenarioError(f"cannot read the script {path}: there is no such readable file")
 
 
-def _environment(
+def environment(
     rank: int, node: int, first: Sequence[int], restarts: int, max_restarts: int
 ) -> dict[str, str]:
     """What torchrun sets. Nothing listens at the master's address."""

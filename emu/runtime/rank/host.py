@@ -27,6 +27,7 @@ from emu.numerics.data import fill
 from emu.runtime.protocol import OneCall, Script
 from emu.runtime.rank.agent import Agent
 from emu.runtime.rank.comm import Comm
+from emu.runtime.rank.gpu_port import GpuPort
 from emu.runtime.rank.member import warn
 
 _agent: Agent | None = None
@@ -46,6 +47,7 @@ class RankContext(NamedTuple):
     warn: Callable[[str], None]  # as `comm.warn`, without joining
     cpu_cost: float  # emulated seconds for a second of CPU time
     finish: Callable[[int], None]  # reports the exit status of a process that then ends by itself
+    gpu: GpuPort | None
 
 
 def world() -> Comm:
@@ -68,6 +70,7 @@ def run_job(agent: Agent) -> None:
         _seed()
     hooks, store = [import_module(name) for name in order.hooks], f"{agent.loop.folder}/store-{order.number}"
     place = (agent.loop.rank, sum(order.sizes), store)
+    port = GpuPort(agent, order.gpu) if order.gpu else None
     context = RankContext(
         world,
         *place,
@@ -77,6 +80,7 @@ def run_job(agent: Agent) -> None:
         partial(warn, agent),
         order.cpu_cost,
         partial(_finish, agent),
+        port,
     )
     _open_input(order.stdin if isinstance(order.work, Script) and not agent.loop.rank else os.devnull)
     if isinstance(order.work, Script):
