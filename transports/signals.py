@@ -3,48 +3,48 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from select import PIPE_BUF
 from typing import Any
 
 import msgpack
 
 
 class Signals:
-    """A record is a short list of numbers, which may be nested."""
+    """A record is a short list, which may be nested. It is written whole, so writers cannot interleave."""
 
-    def __init__(self, inbox: int, outboxes: Mapping[int, int]) -> None:
-        self.inbox, self.outboxes = inbox, outboxes
-        self._unsent: dict[int, deque[bytearray]] = defaultdict(deque)
+    def __init__(self, inbox: int, pipes: Mapping[int, int]) -> None:
+        self.inbox, self.pipes = inbox, pipes
+        self.unsent: dict[int, deque[bytes]] = {}  # by pipe: blocking on a full one could deadlock
         self._pack, self._unpacker = msgpack.Packer().pack, msgpack.Unpacker(read_size=4096)
-        for descriptor in (inbox, *outboxes.values()):
+        for descriptor in (inbox, *pipes.values()):
             os.set_blocking(descriptor, False)
 
     def send(self, rank: int, record: tuple[Any, ...]) -> None:
-        writes, packed = self._unsent[rank], self._pack(record)
-        if not writes or len(writes[-1]) + len(packed) > PIPE_BUF:  # within that, writers cannot interleave
-            writes.append(bytearray())
-        writes[-1] += packed
+        pipe, packed = self.pipes[rank], self._pack(record)
+        if pipe in self.unsent or not _write(pipe, packed):
+            self.unsent.setdefault(pipe, deque()).append(packed)
 
-    def flush(self) -> list[int]:
-        """Write what the pipes take, and return those that are full: blocking on one could deadlock."""
-        if not self._unsent:
-            return []
-        for rank, writes in list(self._unsent.items()):
-            try:
-                while writes:
-                    os.write(self.outboxes[rank], writes[0])
-                    writes.popleft()
-            except BlockingIOError:
-                continue
-            except BrokenPipeError:  # the rank is dead, which whoever watches the processes will report
-                pass
-            del self._unsent[rank]
-        return [self.outboxes[rank] for rank in self._unsent]
+    def flush(self) -> None:
+        for pipe, records in list(self.unsent.items()):
+            while records and _write(pipe, records[0]):
+                records.popleft()
+            if not records:
+                del self.unsent[pipe]
 
     def receive(self) -> Iterable[list[Any]]:
-        with suppress(BlockingIOError):
-            self._unpacker.feed(os.read(self.inbox, 1 << 16))
+        try:  # noqa: SIM105, which would cost as much as the read
+            self._unpacker.feed(os.read(self.inbox, 1 << 14))
+        except BlockingIOError:
+            pass
         return self._unpacker
+
+
+def _write(pipe: int, packed: bytes) -> bool:
+    try:
+        os.write(pipe, packed)
+    except BlockingIOError:
+        return False
+    except BrokenPipeError:  # the rank is dead, which whoever watches the processes will report
+        pass
+    return True

@@ -72,7 +72,7 @@ class Call:
 
     form: Form  # of the entry that says most about it
     members: Sequence[int]
-    sequence: int  # in its group, or between its two ranks with its tag; from 1
+    sequence: int  # in its group, or between its two ranks; from 1
     number: int  # the same in every run, for random draws
     tag: int = 0
     entries: list[Entry] = field(default_factory=list)
@@ -111,7 +111,7 @@ class Calls:
     def enter(self, entry: Entry, tag: int = 0) -> Entry:
         """Give a rank's next collective or send its call."""
         form, group = entry.form, entry.form.group
-        line = (form.source, form.target, tag) if form.name == SEND else None
+        line = (form.source, form.target) if form.name == SEND else None
         sequence = self._made[entry.rank, group, line] = self._made[entry.rank, group, line] + 1
         call = None if line else self.incomplete.get((group, sequence))
         if call is None:
@@ -164,11 +164,15 @@ class Calls:
 
     def _make_spec(self, form: Form, counts: Any) -> CallSpec:
         if form.name == SEND:  # even an empty message takes its time
-            return CallSpec.message(form.source, form.target, max(form.elements * form.itemsize, 1))
-        tables, members = self._tables, form.group.members or self._everyone
+            spec = CallSpec.message(form.source, form.target, max(form.elements * form.itemsize, 1))
+            return self._tables.for_library(spec, form.group.library)
+        tables = self._tables
         if form.packed_options:  # from our own ranks
             tables = tables.changed(form.name, cloudpickle.loads(form.packed_options))
-        settings = tables[form.name]
+        return tables.for_library(self._collective(form, counts, tables[form.name]), form.group.library)
+
+    def _collective(self, form: Form, counts: Any, settings: Any) -> CallSpec:
+        members = form.group.members or self._everyone
         if form.name == "barrier":
             return settings.spec(members)
         collective, scale = settings.collective, 1
@@ -219,10 +223,10 @@ def _agree(call: Call, one: Entry, other: Entry) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _first_number(group: Communicator, line: tuple[int, int, int] | None) -> int:
+def _first_number(group: Communicator, line: tuple[int, int] | None) -> int:
     """Jitter and stochastic rounding are drawn by it, so its spelling is part of a result's bits."""
     members = group.members and list(group.members)
-    name = repr([sorted(line[:2]), line[0], line[2], members] if line else [members])
+    name = repr([sorted(line), line[0], 0, members] if line else [members])
     return zlib.crc32((name + group.name).encode()) << 24
 
 

@@ -261,7 +261,6 @@ class Ledger:
             self.profile.wait(account, hold.site, "probe", spent, waited)
         account.clock = max(account.clock, now)
         if hold.ticket is not None and account.rank not in self.struck:
-            send = call.entries[0] if call and call.form.name == SEND else None
-            message = (send.form, call.tag, send.key, send.use) if call and send else None
+            message = (call.form, call.tag, call.sequence) if call and call.form.name == SEND else None
             self.answer(account.rank, hold.ticket, Finding(account.clock - self.start, spent, first, message))
         self._resume(account)

@@ -11,6 +11,7 @@ SEND, RECEIVE = "send", "receive"
 class Communicator(NamedTuple):
     members: tuple[int, ...] | None = None  # the cluster's ranks, ascending; None for all
     name: str = ""
+    library: str | None = None  # that the program asks for
 
 
 class Form(NamedTuple):
@@ -55,7 +56,7 @@ class Finding(NamedTuple):
     now: float
     waited: float
     first: int | None  # which of the calls has ended; 0 for a probe that found a message; None at the timeout
-    message: tuple[Form, int, int, int] | None  # the form, tag, key and use of what was received or found
+    message: tuple[Form, int, int] | None  # the form, tag and sequence of what was received or found
 
 
 class Compute(NamedTuple):

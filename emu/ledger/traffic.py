@@ -39,6 +39,7 @@ class Traffic:
         self.timelines: list[Timeline] = []
         self._timings: dict[Call, _Timing] = defaultdict(_Timing)
         self.timed: dict[TimedCall, Call] = {}
+        self.calls = self.network_messages = self.network_bytes = 0  # of the calls that have ended
         self._unannounced: set[Call] = set()  # messages whose time of arrival the timer has yet to give
 
     def enter(self, entry: Entry) -> None:
@@ -100,6 +101,10 @@ class Traffic:
             if self.keep and (timeline := self.timeline(call)):
                 self.timelines.append(timeline)
             self.timer.drop(timed)
+            messages, size = timed.costs.network_traffic
+            self.calls += 1
+            self.network_messages += messages
+            self.network_bytes += int(size)
             del self.timed[timed], self._timings[call]
 
     def _ended(self, entry: Entry) -> None:

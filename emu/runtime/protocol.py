@@ -19,16 +19,6 @@ if TYPE_CHECKING:
 Preload = list[list[Any]]  # [module, function, *arguments]: called once, before the ranks are forked
 
 
-class Envelope(NamedTuple):
-    """Tells a rank of a message. It goes straight from the sender, ahead of the bytes."""
-
-    group_key: int
-    source: int
-    tag: int
-    key: int
-    use: int  # how many calls of that form the sender had made before
-
-
 class Stamp(NamedTuple):
     """A moment on the wall clock."""
 
@@ -80,6 +70,7 @@ class JobOrder(NamedTuple):
     sizes: tuple[int, ...]  # of the nodes
     seed: int
     has_faults: bool
+    direct: bool = False  # small messages need no grant: nothing paces, corrupts or verifies them
     # The rest is for users' code.
     cpu_cost: float = 0.0  # emulated seconds for a second of CPU time
     ops: Mapping[str, str] = {}  # each reduction's default
@@ -111,7 +102,6 @@ class Grant(NamedTuple):
     """Memory and a program for some consecutive calls of one form."""
 
     key: int
-    form: Form
     uses: range
     call: int  # the first one's number, which its messages carry; the others follow on
     program: int
@@ -156,6 +146,12 @@ class Passed(NamedTuple):
     put_off: float  # by the host's lateness
 
 
+class Pause(NamedTuple):
+    """The rank is so far ahead of the others that its reports and messages pile up."""
+
+    seconds: float
+
+
 class Ping(NamedTuple):
     pass
 
@@ -190,9 +186,11 @@ class Post(NamedTuple):
 
     ticket: int
     key: int
-    use: int
+    use: int  # -1 for a message that has gone without a grant
     tag: int
     site: str
+    compute: float  # before it
+    waits: bool  # a Wait follows at once, and is left unsaid
     due: float
 
 
@@ -200,14 +198,17 @@ class Listen(NamedTuple):
     """The rank posts a receive. With `open`, which message it gets depends on emulated time."""
 
     ticket: int
-    pattern: Pattern
+    key: int
+    tag: int | None
     open: bool
-    like: Form | None
     site: str
+    compute: float
+    waits: bool
 
 
 class Wait(NamedTuple):
     ticket: int
+    compute: float
 
 
 class Ask(NamedTuple):
@@ -239,9 +240,11 @@ class Warn(NamedTuple):
 
 
 class Done(NamedTuple):
-    """The rank's part of a call is over, with what its sockets counted."""
+    """The rank has run a grant's calls, or as many as it will, with what its sockets counted."""
 
-    call: int
+    call: int  # the grant's first
+    started: int
+    finished: int
     messages_sent: int
     bytes_sent: int
     messages_received: int

@@ -152,7 +152,7 @@ def test_bytes_that_the_schedule_does_not_have_fail_any_program(four):
 
         for _ in range(10):
             comm.allreduce([1])
-        lanes.Done = lambda call, *counted: Done(call, counted[0], counted[1] + 1, *counted[2:])
+        lanes.Done = lambda call, *counted: Done(call, *counted[:-1], counted[-1] + 1)
         comm.allreduce([1])
 
     with pytest.raises(emu.EmuError, match="but the schedule has"):

@@ -15,6 +15,7 @@ from emu.runtime.parent.wall import Pacer
 from emu.runtime.protocol import Grant, Pacing, Stamp
 from emu.runtime.rank.lanes import Lanes
 from emu.runtime.rank.pacing import after
+from emu.runtime.rank.pending import Pending
 from emu.runtime.rank.progress import Progress
 from emu.scenario.model import Scenario
 from emu.timing.conditions import Conditions
@@ -41,22 +42,23 @@ class Host:
             lambda rank, flow: (plan.costs, first[rank] + flow.step),
         )
         memory = [np.zeros(size, np.uint8) for size in program.sizes]
-        self.loops = [self._loop(folder, rank, machine.layout) for rank in self.ranks]
+        self.loops = [self._loop(folder, rank) for rank in self.ranks]
         for rank, loop in enumerate(self.loops):
             loop.parts[0], loop.segments[""] = program.part(rank), memory[machine.layout.node_of[rank]]
-            lanes = Lanes(loop, Grant(0, None, range(1), 0, 0, "", 0, 0), 0, 0, self.pacer.pacing(rank, 0.0))
-            lanes.start(Stamp(ORIGIN, 0.0), lambda stamp: self.ends.append((self.time, stamp)))
+            lanes = Lanes(loop, Grant(0, range(1), 0, 0, "", 0, 0), 0)
+            lanes._end = lambda call, base, pending, stamp: self.ends.append((self.time, stamp))
+            lanes.start(Pending(0, None, "", stamp=Stamp(ORIGIN, 0.0)), 0, self.pacer.pacing(rank, 0.0))
 
-    def _loop(self, folder, rank, layout):
-        def carry(peer, header, payload=None, lend=False):
-            self.loops[peer]._take(header, None if payload is None else payload.copy())
+    def _loop(self, folder, rank):
+        def carry(peer, call, step, flags, stamp, payload, lend):
+            self.loops[peer].deliver((call, step), (payload and bytes(payload), flags, stamp))
 
         def report(*reports):
             self.requests += [(rank, said) for said in reports]
 
-        wire = SimpleNamespace(inbox=None, outboxes=layout.ranks_of(layout.node_of[rank]), send=carry)
-        loop = Progress(rank, folder, SimpleNamespace(send=report, fileno=int), wire, wire)
-        loop.clock = self.clock
+        wire = SimpleNamespace(inbox=0, pipes=(), fileno=int, send=report)
+        loop = Progress(rank, folder, wire, wire, wire, wire)
+        loop.clock, loop.send = self.clock, carry
         return loop
 
     def send(self, rank, message):

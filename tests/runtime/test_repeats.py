@@ -10,8 +10,8 @@ import pytest
 
 import emu
 from emu.ledger.traffic import Traffic
-from emu.runtime.protocol import Envelope
-from emu.runtime.rank.mailbox import Line
+from emu.runtime.rank import mailbox
+from emu.runtime.rank.pending import Message, Pending
 
 EXACT = {"clock": "virtual", "compute": "none"}
 
@@ -151,20 +151,15 @@ def test_the_profile_adds_up_by_line(three):
         assert sum(row[part] for row in job.profile) == pytest.approx(job[part])
 
 
-def test_matching_does_not_start_afresh_for_each_receive():
-    class Counting(int):
-        def fits(self, _, tag):
-            comparisons.append(tag)
-            return tag == self
-
-    comparisons, line = [], Line()
+def test_matching_does_not_start_afresh_for_each_receive(monkeypatch):
+    comparisons, line, fits = [], mailbox.Line(), mailbox.fits
+    monkeypatch.setattr(mailbox, "fits", lambda *pair: comparisons.append(pair) or fits(*pair))
+    receives = [Pending(tag, None, "", tag) for tag in range(100)]
+    for receive in receives:
+        line.listen(receive)
     for tag in range(100):
-        line.listen(tag, Counting(tag))
-        line.arrive(Envelope(0, 0, tag, 0, tag))
-    for tag in reversed(range(100)):
-        assert line.matched[tag].use == tag
-        line.remove(tag, line.matched[tag])
-    assert len(comparisons) == 100
+        line.arrive(Message(tag, "", [], None, b"", tag + 1))
+    assert [receive.message.tag for receive in receives] == list(range(100)) and len(comparisons) == 100
 
 
 def test_equal_iterations_are_timed_once_and_each_is_run_and_counted(monkeypatch):

@@ -1,4 +1,5 @@
 import os
+import select
 import tempfile
 import uuid
 
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from emu.timing.sharing import max_min
 from emu.transports.clock import Clock
 from emu.transports.memory import Arena, Segment, open_segment, unlink
+from emu.transports.outbox import LARGEST, Outbox, new_outboxes
 from emu.transports.shaping import Arbiter
 from emu.transports.signals import Signals
 from emu.transports.sockets import Endpoint
@@ -44,7 +46,7 @@ def test_signals_wait_out_a_full_pipe_in_order():
     signals, received = Signals(inbox, {0: outbox}), []
     for number in range(10_000):
         signals.send(0, (1, number, 0, 0.0, 0.0))
-    assert signals.flush() == [outbox]
+    assert list(signals.unsent) == [outbox]
     while len(received) < 10_000:
         received += [record[1] for record in signals.receive()]
         signals.flush()
@@ -52,19 +54,35 @@ def test_signals_wait_out_a_full_pipe_in_order():
     os.close(inbox), os.close(outbox)
 
 
+@given(st.lists(st.tuples(st.integers(0, 2), st.sampled_from([None, 0, 9, 20_000, LARGEST])), max_size=40))
+def test_an_outbox_never_overwrites_what_is_unread(actions):
+    outbox, pipes = Outbox(new_outboxes(2), 1), [[], [], []]
+    outbox.recall = lambda reader: pipes[reader].append(None)
+    for number, (reader, size) in enumerate([*actions, (0, None), (1, None), (2, None)], 1):
+        if size is None:
+            for start, data in filter(None, pipes[reader]):
+                assert outbox.memory[start : start + len(data)].tobytes() == data
+            for _ in range(pipes[reader].count(None)):
+                outbox.returned()
+            pipes[reader].clear()
+        elif (start := outbox.put(reader, data := bytes([number]) * size)) is not None:
+            pipes[reader].append((start, data))
+    assert outbox.put(0, bytes(LARGEST)) >= len(outbox.memory) // 2
+
+
 def test_sockets_drop_nothing_and_snapshot_what_is_not_lent():
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         sender, receiver = Endpoint(folder, 0, 2), Endpoint(folder, 1, 2)
         large, received = np.ones(2**20, np.uint8), []
         for number in range(3000):  # past ZeroMQ's default high-water marks
-            sender.send(1, number, large[:8], lend=False)
-        sender.send(1, 3000, large, lend=False)
+            sender.send(1, number, large[:8].data, lend=False)
+        sender.send(1, 3000, large.data, lend=False)
         large[:] = 0
         while len(received) <= 3000:
-            assert receiver.inbox.poll(30_000)
+            assert select.select([receiver], [], [], 30)[0]
             received += receiver.receive()
         assert [header for header, _ in received] == list(range(3001))
-        assert received[-1][1].sum() == 2**20
+        assert sum(received[-1][1]) == 2**20
         for endpoint in (sender, receiver):
             endpoint._context.destroy()
 

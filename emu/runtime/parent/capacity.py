@@ -48,6 +48,7 @@ class Connections:
     def __init__(self, layout: Layout) -> None:
         self._pairs: set[tuple[int, int]] = set()
         self._descriptors = Counter[int]()
+        self._spare = 0  # bytes that may be taken before the host is asked again, which is slow
         self._other_descriptors = max(layout.sizes) + 32
 
     def add(self, pairs: Iterable[tuple[int, int]], unstarted: int) -> None:
@@ -61,9 +62,12 @@ class Connections:
         check_descriptors(
             max(self._descriptors[rank] + more[rank] for rank in more) + self._other_descriptors
         )
-        if (needed := len(new) * _CONNECTION_BYTES + unstarted * _RANK_BYTES) > (
-            available := available_memory()
-        ):
+        needed = len(new) * _CONNECTION_BYTES + unstarted * _RANK_BYTES
+        if needed <= self._spare:
+            self._spare -= needed
+        elif needed <= (available := available_memory()):
+            self._spare = (available - needed) // 16
+        else:
             raise CapacityError(
                 f"the run needs {show_size(needed)} of memory, with {len(new):,} more connections between "
                 f"ranks, and {show_size(available)} is available. Use fewer ranks, an algorithm in which "

@@ -103,6 +103,8 @@ class Driver:
             raise
         finally:
             self.conditions.now += self.elapsed
+            for name in ("calls", "network_messages", "network_bytes"):
+                setattr(self.job, name, getattr(self.job, name) + getattr(self.ledger.traffic, name))
             self.job.warnings += [text for text in self.calls.warnings if text not in self.job.warnings]
         if not self.dispatch.end():
             self.dispatch.session.stop()

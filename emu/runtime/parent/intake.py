@@ -10,7 +10,7 @@ from emu.gpu.prices import gpu_of
 from emu.ledger.accounts import Hold, Withdrawal
 from emu.ledger.calls import Calls, Entry, receive
 from emu.ledger.ledger import Ledger
-from emu.ledger.records import SEND, Communicator, Compute, Finding, Form, Queued, Switch
+from emu.ledger.records import SEND, Communicator, Compute, Finding, Form, Pattern, Queued, Switch
 from emu.runtime.parent.dispatch import Dispatch
 from emu.runtime.parent.wall import Pacer
 from emu.runtime.protocol import (
@@ -59,19 +59,19 @@ class Intake:
         self.times_owed: set[tuple[int, int] | Entry] = set()  # and where they only ask what time it is
         self.freed: set[tuple[Communicator, int]] = set()
         self.handlers: dict[type, Callable[[int, Any], None]] = {
-            Declare: lambda rank, said: self._forms.__setitem__((rank, said.key), said.form),
+            Declare: self._declare,
             Post: self._post,
             Listen: self._listen,
             Wait: self._wait,
             Ask: self._ask,
             Cancel: self._cancel,
-            Abandon: lambda rank, said: setattr(self._entries.pop((rank, said.ticket)), "abandoned", True),
+            Abandon: self._abandon,
             Free: lambda rank, said: self.freed.add((said.group, rank)),
             Compute: self.ledger.note,
             Switch: self.ledger.note,
             Queued: self._queued,
             Warn: lambda rank, said: calls.warnings.setdefault(said.text),
-            Done: lambda rank, said: dispatch.done(said),
+            Done: dispatch.done,
         }
 
     def answer(self, rank: int, ticket: int, value: Finding | bool) -> None:
@@ -80,35 +80,52 @@ class Intake:
         self._processes.send(rank, Answer(ticket, value))
 
     def locate(self, rank: int, flow: Flow) -> tuple[Costs, int]:
-        plan, rank = self._dispatch.running[flow.call].placement.plan, self._processes.hosts.get(rank, rank)
+        plan, rank = self._dispatch.plan_of(flow.call), self._processes.hosts.get(rank, rank)
         return plan.costs, int(plan.schedule.first_op[plan.spec.members.index(rank)]) + flow.step
 
+    def _declare(self, rank: int, said: Declare) -> None:
+        form = self._forms[rank, said.key] = said.form
+        node_of = self._processes.layout.node_of
+        if form.name == SEND and node_of[rank] != node_of[form.target]:
+            self._processes.connect([(rank, form.target)])
+
     def _post(self, rank: int, post: Post) -> None:
-        form, pacer, time = self._forms[rank, post.key], self.pacer, self._conditions.now
-        entry = self._calls.enter(Entry(rank, form, post.site, None, post.key, post.use), post.tag)
-        self._entries[rank, post.ticket] = entry
+        ticket, key, use, tag, site, compute, waits, due = post
+        form, pacer, time = self._forms[rank, key], self.pacer, self._conditions.now
+        entry = self._calls.enter(Entry(rank, form, site, None, key, use), tag)
         self._dispatch.reserve(entry)
         if pacer:
-            time = pacer.emulated(post.due)
+            time = pacer.emulated(due)
             entered = time if form.name == SEND else pacer.enter(rank, time)
             if rank in pacer.struck:
+                self._entries[rank, ticket] = entry
                 return
             if self._conditions.faults and form.name != SEND:
-                self._processes.send(rank, Answer(post.ticket, pacer.pacing(rank, entered)))
+                self._processes.send(rank, Answer(ticket, pacer.pacing(rank, entered)))
             with self._processes.clock.paused():  # planning takes no emulated time
                 ready = self._calls.admit(entry, self._conditions, time)
         else:
             ready = [] if self._in_time else self._calls.admit(entry, self._conditions, time)
-        if form.held:
+        if use >= 0 and form.held:
             self.owed.add(entry)
-        else:
+        elif use >= 0:
             for each in ready:
-                self._grant(each, post.due if len(ready) > 1 else 0.0)
-        self.ledger.note(rank, entry)
+                self._grant(each, due if len(ready) > 1 else 0.0)
+        self._note(entry, ticket, compute, waits)
+
+    def _note(self, entry: Entry, ticket: int, compute: float, waits: bool) -> None:
+        if compute:
+            self.ledger.note(entry.rank, Compute(compute))
+        self.ledger.note(entry.rank, entry)
+        if waits:
+            self._dispatch.waited(entry)
+            self.ledger.note(entry.rank, Hold((entry,)))
+        else:
+            self._entries[entry.rank, ticket] = entry
 
     def _start(self, entry: Entry, time: float) -> None:
         self.owed.discard(entry)
-        if self._in_time or entry.form.held:
+        if (self._in_time or entry.form.held) and entry.use >= 0:
             since = time - self.ledger.start + self._conditions.now
             self._grant(entry, self.pacer.host(since) if self.pacer else 0.0)
 
@@ -119,15 +136,22 @@ class Intake:
             self._dispatch.grant(entry, jitter, not_before)
 
     def _listen(self, rank: int, said: Listen) -> None:
-        entry = self._entries[rank, said.ticket] = receive(
-            rank, said.pattern, said.site, said.like, said.open
-        )
-        self.ledger.note(rank, entry)
+        ticket, key, tag, is_open, site, compute, waits = said
+        form = self._forms[rank, key]
+        pattern = Pattern(form.group, None if form.source < 0 else form.source, tag)
+        self._note(receive(rank, pattern, site, form, is_open), ticket, compute, waits)
 
     def _wait(self, rank: int, said: Wait) -> None:
         entry = self._entries.pop((rank, said.ticket))
         self._dispatch.waited(entry)
+        if said.compute:
+            self.ledger.note(rank, Compute(said.compute))
         self.ledger.note(rank, Hold((entry,)))
+
+    def _abandon(self, rank: int, said: Abandon) -> None:
+        entry = self._entries.pop((rank, said.ticket))
+        entry.abandoned = True
+        self._dispatch.abandoned(entry)
 
     def _ask(self, rank: int, ask: Ask) -> None:
         (self.owed if ask.calls or ask.pattern else self.times_owed).add((rank, ask.ticket))

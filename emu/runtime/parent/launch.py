@@ -169,6 +169,7 @@ class Launch:
             ops={name: table.op for name, table in tables.items() if hasattr(table, "op")},
             wires=list(wires),
             feedback=any(wire.error_feedback for wire in wires.values()),
+            direct=not (self.run.verify or self.run.program_clock == "wall" or self.conditions.faults),
             eager_limit=self.run.eager_limit,
             strict=self.run.strict,
             hooks=self.hooks,

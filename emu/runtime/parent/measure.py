@@ -154,7 +154,7 @@ class Measurement:
         )
         processes, loaded = session.launch(conditions.machine.layout), session.load(plan)
         placement = Placement(processes, loaded, 1, copies=False)
-        place = Place(placement, 0, self._before.calls[0], (key, loaded.generations[key]))
+        place = Place(placement, self._before.calls[0], (key, loaded.generations[key]))
         vectors, form, orders = placement.vectors(), Form(self.spec.collective.name, Communicator()), []
         common = plain_order(processes, conditions, b"")
         for rank, vector in enumerate(vectors):

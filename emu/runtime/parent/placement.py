@@ -7,14 +7,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from emu.ledger.records import Form
 from emu.numerics.formats import numpy_dtype
 from emu.numerics.verify import Expected, expect
 from emu.runtime.parent.capacity import check_memory
 from emu.runtime.parent.processes import RankProcesses
 from emu.runtime.parent.session import LoadedProgram
-from emu.runtime.protocol import Grant
+from emu.runtime.protocol import Done, Grant
 from emu.transports.memory import ALIGNMENT, Arena, free_space
+
+_CALL_NUMBERS = 2**16  # that each placement has for its calls
+
+
+def first_of_its_grant(call: int) -> int:
+    return call - call % _CALL_NUMBERS
 
 
 class Placement:
@@ -25,8 +30,7 @@ class Placement:
 
     def __init__(self, processes: RankProcesses, loaded: LoadedProgram, calls: int, copies: bool) -> None:
         self.loaded, self.plan, self.calls, self.copies = loaded, loaded.program.plan, calls, copies
-        self.first_call = next(processes.numbers) << 16
-        self.unfinished = calls
+        self.first_call = next(processes.numbers) * _CALL_NUMBERS
         self._strides = [max(size, ALIGNMENT) * (1 + copies) for size in loaded.program.sizes]
         nodes = zip(self.plan.schedule.layout.cluster_nodes, self._strides, strict=True)
         needs = [(processes.arenas[node], stride * calls) for node, stride in nodes]
@@ -36,11 +40,11 @@ class Placement:
         loaded.users += 1
         self._regions = [arena.take(size) for arena, size in needs]
 
-    def grant(self, member: int, key: int, form: Form, uses: range) -> Grant:
+    def grant(self, member: int, key: int, uses: range) -> Grant:
         node = self.plan.schedule.layout.node_of[member]
         region, stride = self._regions[node], self._strides[node]
         place = (self.loaded.number, region.segment.name, region.offset, stride, self.copies * stride // 2)
-        return Grant(key, form, uses, self.first_call, *place)
+        return Grant(key, uses, self.first_call, *place)
 
     def input_of(self, member: int) -> tuple[str, slice]:
         """The segment and the bytes in it that hold a member's input to the first call."""
@@ -48,11 +52,11 @@ class Placement:
         given = self.loaded.program.bytes_of(member, self.plan.spec.goal.given(member))
         return region.segment.name, slice(region.offset + given.start, region.offset + given.stop)
 
-    def vectors(self, index: int = 0, copies: bool = False) -> list[np.ndarray]:
-        """A view of each member's vector in one of the calls."""
+    def vectors(self, copies: bool = False) -> list[np.ndarray]:
+        """A view of each member's vector in the first call."""
         dtype, tensors = numpy_dtype(self.plan.precision.dtype), self.loaded.program.tensors
         return [
-            self._regions[node].data[self._strides[node] * (2 * index + copies) // 2 :][tensor].view(dtype)
+            self._regions[node].data[self._strides[node] // 2 if copies else 0 :][tensor].view(dtype)
             for node, tensor in zip(self.plan.schedule.layout.node_of.tolist(), tensors, strict=True)
         ]
 
@@ -64,21 +68,21 @@ class Placement:
 
 @dataclass(eq=False, slots=True)
 class Place:
-    """One call's share of a placement, and what its ranks have reported of it."""
+    """A placement that has been granted, and what its ranks have reported of it."""
 
     placement: Placement
-    index: int = 0
     number: int = 0  # for stochastic rounding
     feedback: tuple[str, int] = ("", 0)
-    granted: bool = False  # to all members at once
-    done: int = 0
-    counted: list[int] = field(default_factory=lambda: [0, 0, 0, 0])
+    key: int = 0  # of its form, and the first of its uses, if it was granted ahead
+    first_use: int = 0
+    reports: dict[int, Done] = field(default_factory=dict)  # each rank's latest
+    through: int = 0  # the members that have finished all its calls
 
     def expected(self, seed: int) -> Expected:
         """What the call must give, from its inputs."""
         placement, loaded = self.placement, self.placement.loaded
         inputs, residuals = (
-            placement.vectors(self.index, placement.copies),
+            placement.vectors(placement.copies),
             loaded.residuals.get(self.feedback[0]),
         )
         return expect(loaded.program.values, inputs, placement.plan.precision, seed, self.number, residuals)

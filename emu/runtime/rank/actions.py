@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+from contextvars import Context
 from typing import Any
 
 import numpy as np
 
+from emu.numerics.kernels import STORAGE
 from emu.runtime import steps
 from emu.runtime.protocol import Grant
 from emu.runtime.steps import Part, Step
 
 _AS_THEY_ARE = (steps.LEND, steps.SNAPSHOT)
 _TAKING_IN = (steps.COPY, steps.COMBINE, steps.ADD_STATISTICS)
+_QUIET = Context()  # in which numpy says nothing of overflows; `np.errstate` would take longer than a sum
+_QUIET.run(np.seterr, all="ignore")
 
 
 class Actions:
-    """One rank's work on one call's region."""
+    """One rank's work on the calls of a grant. Each has its region, which begins at `base` in the segment."""
 
-    def __init__(self, part: Part, region: np.ndarray, seed: int, grant: Grant) -> None:
+    def __init__(self, part: Part, segment: np.ndarray, seed: int, grant: Grant) -> None:
         precision = part.precision
-        self._part, self._region, self._precision = part, region, precision
+        self._part, self._segment, self._precision = part, segment, precision
+        self._region, self._bytes = segment, segment.data
+        self.reusable = not (precision.needs_statistics or precision.wire.error_feedback)  # for another call
         self._width = precision.work_bytes
         self._arithmetic = part.arithmetic(seed, grant.number)
+        self._plain = not precision.recodes
+        self._ufunc = self._arithmetic.plain_ufunc
+        self._type = STORAGE[precision.accumulate]
         self._remainders: dict[tuple[int, int], Any] = {}
         self._new_remainders: dict[tuple[int, int], Any] = {}
         if precision.wire.error_feedback:
@@ -31,12 +40,38 @@ class Actions:
             self._remainders = part.residuals.get((key, generation), {})
             part.residuals[key, generation + 1] = self._new_remainders
 
-    def do(self, at: int, step: Step, message: np.ndarray | None, flipped: int) -> np.ndarray | None:
+    def put(self, start: int, given: Any) -> None:
+        self._bytes[start : start + len(given)] = given
+
+    def do(self, at: int, step: Step, base: int, message: Any, flipped: int) -> Any:
         """Carry out a step, and return its payload if it sends one between nodes."""
+        action, memory, start, size = step.action, self._bytes, base + step.target, step.size
+        if action in _AS_THEY_ARE:
+            return memory[start : start + size]
+        if self._plain and not flipped:  # for a few bytes, numpy's views would cost more than the work
+            if action == steps.COPY:
+                source = base + step.source
+                memory[start : start + size] = memory[source : source + size] if message is None else message
+                return None
+            if action == steps.COMBINE and self._ufunc:
+                source, first = (memory, base + step.source) if message is None else (message, 0)
+                for offset, length, _, _, swapped, _ in self._part.pieces[at]:
+                    mine = np.frombuffer(memory, self._type, length, start + offset * self._width)
+                    theirs = np.frombuffer(source, self._type, length, first + offset * self._width)
+                    left, right = (theirs, mine) if swapped else (mine, theirs)
+                    _QUIET.run(self._ufunc, left, right, out=mine)
+                return None
+        self._region = self._segment[base:]
+        if message is not None:  # compiled kernels take no read-only arrays
+            message = np.frombuffer(bytearray(message) if isinstance(message, bytes) else message, np.uint8)
+        payload = self._in_any_format(at, step, message, flipped)
+        return None if payload is None else payload.data
+
+    def _in_any_format(
+        self, at: int, step: Step, message: np.ndarray | None, flipped: int
+    ) -> np.ndarray | None:
         action, region = step.action, self._region
         target = region[step.target : step.target + step.size]
-        if action in _AS_THEY_ARE:
-            return target
         if action == steps.ENCODE:
             return self._arithmetic.encode(target)
         if action == steps.FORWARD:

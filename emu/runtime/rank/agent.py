@@ -1,123 +1,143 @@
-"""A rank's side of a job's calls: reports them to the parent, and runs each as soon as it is granted."""
+"""A rank's side of a job's calls: reports them to the parent, and runs each as soon as it can.
+
+A small message goes at once. Any other call runs a program in memory that the parent has granted.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from hashlib import blake2b
-
-import numpy as np
+from math import prod
+from threading import get_ident
+from typing import Any
 
 from emu.errors import EmuError
-from emu.ledger.records import SEND, Communicator, Finish, Form, Pattern
-from emu.runtime.protocol import (
-    UNPACED,
-    Abandon,
-    Cancel,
-    Declare,
-    Envelope,
-    Grant,
-    JobOrder,
-    Listen,
-    Post,
-    Stamp,
-    Wait,
-)
+from emu.ledger.records import RECEIVE, SEND, Communicator, Finish, Form
+from emu.runtime.protocol import Abandon, Cancel, Declare, Grant, JobOrder, Listen, Post, Stamp, Wait
 from emu.runtime.rank.lanes import Lanes
-from emu.runtime.rank.mailbox import Mailbox
+from emu.runtime.rank.mailbox import Line
+from emu.runtime.rank.pending import Message, Pending, Series
 from emu.runtime.rank.progress import Progress
 from emu.runtime.rank.switch import HostLanes
 from emu.runtime.rank.timekeeper import Timekeeper
-from emu.runtime.steps import Part
+from emu.transports.outbox import LARGEST
 
-
-@dataclass(eq=False, slots=True)
-class Pending:
-    """A call that this rank has entered."""
-
-    ticket: int
-    group: Communicator
-    site: str
-    form: Form | None = None  # a receive learns its message's
-    tag: int = 0
-    given: np.ndarray | None = None  # its input's bytes, until they are in place
-    wanted: bool = True  # whether to copy its output out
-    asks: bool = False  # only the ledger knows when it ends, or which message it gets
-    pattern: Pattern | None = None  # of a receive
-    like: Form | None = None
-    stamp: Stamp = UNPACED  # of its entry, and then of its end
-    done: bool = False
-    output: np.ndarray | None = None
-    part: Part | None = None
+_new = tuple.__new__  # makes a named tuple in half the time
 
 
 class Agent(Timekeeper):
+    """With `waits`, a call is waited for at once, and the caller must go on to `complete` it."""
+
     def __init__(self, loop: Progress, order: JobOrder) -> None:
         super().__init__(loop, order)
         self.unwaited: dict[int, Pending] = {}
-        self._keys: dict[Form | Communicator, int] = {}
-        self._uses: Counter[int] = Counter()
-        self._grants: dict[tuple[int, int], Grant] = {}  # by key and use
+        self._series: dict[Form, Series] = {}
+        self._grants: dict[tuple[int, int], Lanes] = {}  # by key and use
         self._ungranted: dict[tuple[int, int], Pending] = {}
         self._granted_ahead: set[int] = set()  # keys
-        self._to_self: dict[tuple[int, int], tuple[Form, np.ndarray]] = {}
-        self._mailbox = Mailbox()
+        self._lines: dict[int, Line] = defaultdict(Line)
+        self._line_keys: dict[tuple[Communicator, int], int] = {}
         self._open_receives: Counter[Communicator] = Counter()
-        loop.handlers |= {Grant: self._grant, Envelope: self._mailbox.arrive}
+        loop.handlers[Grant], loop.on_message = self._grant, self._arrive
 
-    def post(
-        self, form: Form, site: str, given: np.ndarray | None, tag: int = 0, lasts: bool = True
-    ) -> Pending:
-        """Enter a collective or a send. With `lasts`, `given` stays as it is until the call has ended."""
-        key = self._key(form)
-        use, pending = self._uses[key], Pending(next(self._tickets), form.group, site, form, tag, given)
-        post = Post(pending.ticket, key, use, tag, site, self._stamp.due)
-        self._uses[key], self._polled = use + 1, 0.0
+    def series(self, form: Form) -> Series:
+        if (series := self._series.get(form)) is None:
+            key = self._key(form._replace(packed_options=b"") if form.repeatable else form)
+            series = self._series[form] = Series(form, key)
+            if form.source >= 0:
+                series.line = self._line_key(form.group, form.source)
+            small = self.order.direct and form.elements * form.itemsize <= LARGEST
+            series.direct = form.name == SEND and (small or form.target == form.source)
+            self.loop.reports.append(Declare(key, form))
+        return series
+
+    def post(self, series: Series, site: str, given: Any, tag: int = 0, waits: bool = False) -> Pending:
+        """Enter a collective or a send. Unless it `waits`, `given` may change as soon as this returns."""
+        compute, form, loop, use = self._lead_up(), series.form, self.loop, -1
+        pending, self._polled = Pending(next(self._tickets), form, site, tag), 0.0
+        if series.direct and loop.mail(form.target, (series.line, tag, form.dtype, form.shape, None), given):
+            pending.done, pending.asks = True, form.held
+        else:
+            use, pending.given = series.uses, given
+            series.uses += 1
+        fields = (
+            pending.ticket,
+            series.key,
+            use,
+            tag,
+            site,
+            compute,
+            waits and not pending.asks,
+            self._stamp.due,
+        )
         if self._pacing and self.order.has_faults and form.name != SEND:  # a fault may hold the rank up
-            self._pacing = pacing = self.question(post)
+            self._pacing = pacing = self.question(Post(*fields))
             self._stamp = Stamp(max(self._stamp.due, pacing.due), self._stamp.lost)
             self._keep_pace()
         else:
-            self.tell(post)
-        self.unwaited[pending.ticket] = pending
-        if form.name == SEND:
-            self.loop.enclose(form.target, Envelope(self._key(form.group), form.source, tag, key, use))
-        if given is not None and form.name == SEND and form.target == form.source:
-            self._to_self[key, use], pending.done, pending.asks = (form, given.copy()), True, form.held
-        elif not self._run(pending, key, use) and given is not None and not lasts:
-            pending.given = given.copy()
+            loop.reports.append(_new(Post, fields))
+        if not waits:
+            self.unwaited[pending.ticket] = pending
+        if use >= 0:
+            if form.name == SEND:
+                pending.wanted = False
+                loop.mail(form.target, (series.line, tag, form.dtype, form.shape, (series.key, use)), b"")
+            if not self._run(pending, series.key, use) and given is not None and not waits:
+                pending.given = bytes(given)
         return pending
 
-    def listen(self, pattern: Pattern, like: Form | None, site: str) -> Pending:
+    def listen(self, series: Series, tag: int | None, site: str, waits: bool = False) -> Pending:
         """Post a receive. Behind one from any source, what it gets depends on time too."""
-        pending = Pending(next(self._tickets), pattern.group, site, pattern=pattern, like=like)
-        pending.asks = pattern.source is None or self._open_receives[pattern.group] > 0
-        self.tell(Listen(pending.ticket, pattern, pending.asks, like, site))
-        self.unwaited[pending.ticket], self._polled = pending, 0.0
-        if pending.asks:
-            self._open_receives[pattern.group] += 1
+        compute, form, ticket = self._lead_up(), series.form, next(self._tickets)
+        asks = form.source < 0 or (bool(self._open_receives) and form.group in self._open_receives)
+        pending = Pending(ticket, form, site, tag, None, False, asks, series.line, form.source)
+        self.loop.reports.append(
+            _new(Listen, (ticket, series.key, tag, asks, site, compute, waits and not asks))
+        )
+        self._polled = 0.0
+        if not waits:
+            self.unwaited[ticket] = pending
+        if asks:
+            self._open_receives[form.group] += 1
         else:
-            self._mailbox[self._line(pattern)].listen(pending.ticket, pattern)
+            self._lines[series.line].listen(pending)
         return pending
 
     def wait(self, pending: Pending) -> None:
-        found = self.ask([pending.ticket], None, None, pending.site).message if pending.asks else None
-        self.tell(Wait(pending.ticket))
-        self.unwaited.pop(pending.ticket, None)
-        if pending.pattern:
-            self._receive(pending, pending.pattern, found)
-        self._block(lambda: pending.done)
+        """For a call that was entered without `waits`."""
+        if not pending.asks:
+            self._report_wait(pending)
+        self.complete(pending)
+
+    def complete(self, pending: Pending) -> None:
+        if pending.asks:
+            self._ask_about(pending)
+        else:
+            self._clock = None
+        if pending.form.name == RECEIVE:
+            self._receive(pending)
+        if not pending.done:
+            self.loop.run_until(lambda: pending.done or self.failure)
+            if not pending.done:
+                self._check()
         if self._pacing:
             self._stamp = self._stamp.later(pending.stamp)
-        self._polled = 0.0
-        self._hold()
+        elif self.order.has_faults:
+            self._hold()
 
     def cancel(self, pending: Pending) -> bool:
-        if not pending.pattern or not self.question(Cancel(next(self._tickets), pending.ticket)):
+        if pending.form.name != RECEIVE or not self.question(Cancel(next(self._tickets), pending.ticket)):
             return False
         self.unwaited.pop(pending.ticket, None)
-        self._unlisten(pending, pending.pattern, None)
+        if pending.asks:
+            self._close(pending)
+        else:
+            later = [
+                each for each in self.unwaited.values() if each.ticket > pending.ticket and not each.asks
+            ]
+            self._lines[pending.line].cancel(pending, [each for each in later if each.line == pending.line])
         return True
 
     def abandon(self, pending: Pending) -> None:
@@ -126,95 +146,94 @@ class Agent(Timekeeper):
 
     def finish(self, value: bytes | None, traceback: str | None, code: int, linger: bool) -> None:
         """Report the end. With `linger`, stay until no other rank needs this one's messages."""
-        if self.joined and not code:
-            with suppress(EmuError), self:  # the job has failed, and the parent knows
-                for pending in list(self.unwaited.values()):
-                    self.wait(pending)
-        with self.loop:
+        with self:
+            if self.joined and not code:
+                with suppress(EmuError):  # the job has failed, and the parent knows
+                    self._catch_up()
+                    for pending in list(self.unwaited.values()):
+                        self.wait(pending)
             now, ticket = self.loop.clock.now(), next(self._tickets)
             late = self._stamp.lost + now - self._stamp.due
-            self._report(Finish(ticket, value, traceback, code, now, late))
+            for lanes in {*self._grants.values(), *self.loop.running.values()}:
+                lanes.cut_short()
+            self._grants.clear()  # they hold on to their segments
+            if get_ident() != self._thread:
+                self._switch()
+            self.loop.reports.append(Finish(ticket, value, traceback, code, now, late))
             self.loop.flush()
             self.loop.run_until(lambda: not linger or self.failure or ticket in self._answers)
 
-    def _key(self, named: Form | Communicator) -> int:
+    def _key(self, named: object) -> int:
         """The same number in every rank, and another in every job."""
-        key = self._keys.get(named)
-        if key is None:
-            plain = (
-                named._replace(packed_options=b"") if isinstance(named, Form) and named.repeatable else named
-            )
-            digest = blake2b(repr((self.order.number, plain)).encode(), digest_size=8).digest()
-            key = self._keys[named] = int.from_bytes(digest)
-            if isinstance(named, Form):
-                self.loop.reports.append(Declare(key, named))
+        return int.from_bytes(blake2b(repr((self.order.number, named)).encode(), digest_size=8).digest())
+
+    def _line_key(self, group: Communicator, source: int) -> int:
+        if (key := self._line_keys.get((group, source))) is None:
+            key = self._line_keys[group, source] = self._key((group, source))
         return key
 
-    def _line(self, pattern: Pattern) -> tuple[int, int]:
-        return self._key(pattern.group), -1 if pattern.source is None else pattern.source
+    def _report_wait(self, pending: Pending) -> None:
+        compute, self._polled = self._lead_up(), 0.0
+        self.loop.reports.append(_new(Wait, (pending.ticket, compute)))
+        self.unwaited.pop(pending.ticket, None)
 
-    def _receive(self, pending: Pending, pattern: Pattern, found: tuple[Form, int, int, int] | None) -> None:
-        """Take the message that the ledger found, or else the next that fits."""
-        line = self._line(pattern)
-        if found:
-            envelope = Envelope(line[0], found[0].source, *found[1:])
-        else:
-            matched = self._mailbox[line].matched
-            self._block(lambda: pending.ticket in matched)
-            envelope = matched[pending.ticket]
-        pending.tag, place = envelope.tag, (envelope.key, envelope.use)
-        if place in self._to_self:
-            (pending.form, pending.output), pending.done = self._to_self.pop(place), True
-        else:
-            self._run(pending, *place)
-            self._block(lambda: pending.done)
-        self._unlisten(pending, pattern, envelope)
-        assert pending.form
-        if pending.like and not pending.like.carries_the_same(pending.form):
+    # Messages
+
+    def _arrive(self, envelope: Sequence[Any], payload: Any) -> None:
+        key, tag, dtype, shape, grant = envelope
+        line = self._lines[key]
+        line.arrived += 1
+        line.arrive(_new(Message, (tag, dtype, shape, grant, payload, line.arrived)))
+
+    def _ask_about(self, pending: Pending) -> None:
+        found = self.ask([pending.ticket], None, None, pending.site).message
+        self._report_wait(pending)
+        if found and pending.form.name == RECEIVE:
+            form, _, pending.sequence = found
+            pending.source = form.source
+            self._lines[self._line_key(form.group, form.source)].listen(pending)
+            self._close(pending)
+
+    def _close(self, open_receive: Pending) -> None:
+        self._open_receives -= Counter([open_receive.form.group])
+
+    def _receive(self, pending: Pending) -> None:
+        if not pending.message:
+            self.loop.run_until(lambda: pending.message or self.failure)
+        message, like = pending.message, pending.form
+        if not message or (
+            like.dtype and (like.dtype, like.elements) != (message.dtype, prod(message.shape))
+        ):
             self.loop.hurry()
-            self._block(lambda: False)  # the ledger sees it too, and ends the job
+            self._block(lambda: False)  # the job has failed; or the ledger sees the mismatch too, and ends it
+        elif message.grant:
+            self._run(pending, *message.grant)
+        else:
+            pending.output, pending.done = message.payload, True
 
-    def _unlisten(self, pending: Pending, pattern: Pattern, envelope: Envelope | None) -> None:
-        self._mailbox[envelope[:2] if envelope else self._line(pattern)].remove(pending.ticket, envelope)
-        self._open_receives[pattern.group] -= pending.asks
+    # Grants
 
     def _run(self, pending: Pending, key: int, use: int) -> bool:
         """Start the call now if it has been granted, or else when it is."""
         pending.stamp = self._stamp
-        if grant := self._grants.pop((key, use), None):
-            self._start(pending, grant, use)
+        if lanes := self._grants.pop((key, use), None):
+            lanes.start(pending, use, self._pacing)
+            return True
+        self._ungranted[key, use] = pending
+        if key in self._granted_ahead:  # the parent only lags, and needs no word from other ranks
+            self.loop.flush()
         else:
-            self._ungranted[key, use] = pending
-            if key in self._granted_ahead:  # the parent only lags, and needs no word from other ranks
-                self.loop.flush()
-            else:
-                self.loop.hurry()
-        return bool(grant)
+            self.loop.hurry()
+        return False
 
     def _grant(self, *fields: object) -> None:
         grant = Grant._make(fields)
+        kind = HostLanes if self.loop.parts[grant.program].switches else Lanes
+        lanes = kind(self.loop, grant, self.order.seed)
         if len(grant.uses) > 1:
             self._granted_ahead.add(grant.key)
         for use in grant.uses:
             if pending := self._ungranted.pop((grant.key, use), None):
-                self._start(pending, grant, use)
+                lanes.start(pending, use, self._pacing)
             else:
-                self._grants[grant.key, use] = grant
-
-    def _start(self, pending: Pending, grant: Grant, use: int) -> None:
-        kind = HostLanes if self.loop.parts[grant.program].switches else Lanes
-        lanes = kind(self.loop, grant, use, self.order.seed, self._pacing)
-        part, region, given = lanes.part, lanes.region, pending.given
-        pending.form, pending.part, pending.given = grant.form, part, None
-        if given is not None and len(given):
-            region[part.given] = given
-            if grant.copy_at:
-                region[grant.copy_at :][part.given] = given
-
-        def finished(stamp: Stamp) -> None:
-            if pending.pattern or (pending.wanted and grant.form.name != SEND):
-                pending.output = region[part.kept].copy()
-            pending.stamp, pending.done = stamp, True
-
-        due, lost = pending.stamp
-        lanes.start(Stamp(max(due, grant.not_before), lost), finished)
+                self._grants[grant.key, use] = lanes

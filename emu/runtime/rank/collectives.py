@@ -14,8 +14,9 @@ from emu.common.names import plain
 from emu.common.shipping import pack
 from emu.ledger.records import Form
 from emu.numerics.formats import name_of
-from emu.runtime.rank.agent import Pending
 from emu.runtime.rank.member import Member, movable
+from emu.runtime.rank.pending import Pending, Series
+from emu.runtime.rank.prepared import Prepared
 from emu.schedule.views import View
 
 Counts = Sequence[int] | None
@@ -39,14 +40,16 @@ class Collectives(Member):
             if inplace and not (isinstance(tensor, np.ndarray) and tensor.flags.writeable):
                 raise TypeError("allreduce with inplace=True needs a writable numpy array")
             array, op = self._operands("allreduce", tensor, op)
-            form = self._form("allreduce", array, options, op=op, shape=array.shape)
+            series = self._series("allreduce", array, options, op=op, shape=array.shape)
             shaped = _shaped(array.dtype, array.shape)
+            if not inplace:
+                return self._call(series, array, shaped, wait)
 
             def store(pending: Pending) -> np.ndarray:
                 tensor[...] = shaped(pending)
                 return tensor
 
-            return self._call(form, array, store if inplace else shaped, wait)
+            return self._call(series, array, store, wait)
 
     def reduce(
         self, tensor: Any, root: int = 0, op: str | None = None, *, wait: bool = True, **options: Any
@@ -54,9 +57,9 @@ class Collectives(Member):
         """The result on `root`, and None elsewhere."""
         with self._agent:
             array, op = self._operands("reduce", tensor, op)
-            form = self._form("reduce", array, options, op=op, root=self._position(root))
+            series = self._series("reduce", array, options, op=op, root=self._position(root))
             return self._call(
-                form, array, _shaped(array.dtype, array.shape) if root == self.rank else _nothing, wait
+                series, array, _shaped(array.dtype, array.shape) if root == self.rank else nothing, wait
             )
 
     def reduce_scatter(
@@ -70,26 +73,28 @@ class Collectives(Member):
             shape = (
                 (-1,) if counts is not None or array.ndim == 1 else self._block_shape("reduce_scatter", array)
             )
-            form = self._form(
+            series = self._series(
                 "reduce_scatter", array, options, op=op, counts=self._counts(counts, whole=array)
             )
-            return self._call(form, self._in_order(array, counts), _shaped(array.dtype, shape), wait)
+            return self._call(series, self._in_order(array, counts), _shaped(array.dtype, shape), wait)
 
     def broadcast(self, tensor: Any, root: int = 0, *, wait: bool = True, **options: Any) -> Any:
         """`root`'s tensor. The others pass one of the same shape and type."""
         with self._agent:
             array = np.asarray(tensor)
-            form = self._form("broadcast", array, options, root=self._position(root))
+            series = self._series("broadcast", array, options, root=self._position(root))
             return self._call(
-                form, array if root == self.rank else None, _shaped(array.dtype, array.shape), wait
+                series, array if root == self.rank else None, _shaped(array.dtype, array.shape), wait
             )
 
     def all_gather(self, tensor: Any, *, counts: Counts = None, wait: bool = True, **options: Any) -> Any:
         """Every rank's tensor, stacked along a new first axis."""
         with self._agent:
             array = np.asarray(tensor)
-            form = self._form("all_gather", array, options, counts=self._counts(counts, own=array))
-            return self._call(form, array, self._gathered(array.dtype, form, (self.size, *array.shape)), wait)
+            series = self._series("all_gather", array, options, counts=self._counts(counts, own=array))
+            return self._call(
+                series, array, self._gathered(array.dtype, series.form, (self.size, *array.shape)), wait
+            )
 
     def gather(
         self, tensor: Any, root: int = 0, *, counts: Counts = None, wait: bool = True, **options: Any
@@ -98,9 +103,9 @@ class Collectives(Member):
         with self._agent:
             array, mine = np.asarray(tensor), root == self.rank
             known = self._counts(counts, own=array, optional=not mine)
-            form = self._form("gather", array, options, root=self._position(root), counts=known)
-            finish = self._gathered(array.dtype, form, (self.size, *array.shape)) if mine else _nothing
-            return self._call(form, array, finish, wait)
+            series = self._series("gather", array, options, root=self._position(root), counts=known)
+            finish = self._gathered(array.dtype, series.form, (self.size, *array.shape)) if mine else nothing
+            return self._call(series, array, finish, wait)
 
     def scatter(
         self, tensor: Any, root: int = 0, *, counts: Counts = None, wait: bool = True, **options: Any
@@ -112,9 +117,9 @@ class Collectives(Member):
             array, mine = np.asarray(tensor), root == self.rank
             shape = self._block_shape("scatter", array) if counts is None else (-1,)
             known = self._counts(counts, whole=array if mine else None, optional=not mine)
-            form = self._form("scatter", array, options, root=self._position(root), counts=known)
+            series = self._series("scatter", array, options, root=self._position(root), counts=known)
             given = self._in_order(array, counts) if mine else None
-            return self._call(form, given, _shaped(array.dtype, shape), wait)
+            return self._call(series, given, _shaped(array.dtype, shape), wait)
 
     def all_to_all(self, tensor: Any, *, counts: Counts = None, wait: bool = True, **options: Any) -> Any:
         """Block j of the first axis goes to rank j, and block j of the result came from it."""
@@ -122,19 +127,42 @@ class Collectives(Member):
             array = np.asarray(tensor)
             if counts is None:
                 self._block_shape("all_to_all", array)
-            form = self._form("all_to_all", array, options, counts=self._counts(counts, whole=array))
-            finish = self._gathered(array.dtype, form, array.shape)
-            return self._call(form, self._in_order(array, counts), finish, wait)
+            series = self._series("all_to_all", array, options, counts=self._counts(counts, whole=array))
+            finish = self._gathered(array.dtype, series.form, array.shape)
+            return self._call(series, self._in_order(array, counts), finish, wait)
 
     def barrier(self, *, wait: bool = True, **options: Any) -> Any:
         """Returns once all ranks have entered."""
         with self._agent:
-            return self._call(self._form("barrier", np.empty(0, np.uint8), options), None, _nothing, wait)
+            return self._call(self._series("barrier", np.empty(0, np.uint8), options), None, nothing, wait)
+
+    def prepare_collective(
+        self, name: str, dtype: Any, count: int, op: str | None = None, root: int | None = None
+    ) -> Prepared:
+        """An allreduce, a reduce, a broadcast or a barrier. With a logical `op`, values must be 0 or 1."""
+        if name not in ("allreduce", "reduce", "broadcast", "barrier"):
+            raise ValueError(f"{name} cannot be prepared")
+        with self._agent:
+            like = np.empty(0, np.uint8) if name == "barrier" else np.broadcast_to(np.zeros((), dtype), count)
+            more: dict[str, Any] = {"shape": like.shape} if name == "allreduce" else {}
+            if name in ("allreduce", "reduce"):
+                more["op"] = self._operands(name, like[:0], op)[1]
+            if name in ("reduce", "broadcast"):
+                more["root"] = self._position(root or 0)
+            return Prepared(self._agent, self._form(name, like, {}, **more))
 
     def _operands(self, name: str, tensor: Any, op: str | None) -> tuple[np.ndarray, str]:
         array = np.asarray(tensor)
         op = _operation(array.dtype, op or self._agent.order.ops[name])
         return ((array != 0).astype(array.dtype), _LOGICAL[op]) if op in _LOGICAL else (array, op)
+
+    def _series(self, name: str, array: np.ndarray, options: dict[str, Any], **more: Any) -> Series:
+        if options:
+            return self._agent.series(self._form(name, array, options, **more))
+        arguments = (name, array.dtype, array.size, *more.values())
+        if (series := self._known.get(arguments)) is None:
+            series = self._known[arguments] = self._agent.series(self._form(name, array, options, **more))
+        return series
 
     def _form(self, name: str, array: np.ndarray, options: dict[str, Any], **more: Any) -> Form:
         counts, more["key"] = more.get("counts"), options.pop("key", "")
@@ -218,8 +246,10 @@ def _operation(dtype: np.dtype, op: str) -> str:
 
 
 def _shaped(dtype: np.dtype, shape: tuple[int, ...]) -> Callable[[Pending], Any]:
-    return lambda pending: pending.output.view(dtype).reshape(shape)  # type: ignore[union-attr]
+    if shape == (-1,):
+        return lambda pending: pending.output.view(dtype)
+    return lambda pending: np.ndarray(shape, dtype, pending.output)
 
 
-def _nothing(pending: Pending) -> None:
+def nothing(pending: Pending) -> None:
     return None

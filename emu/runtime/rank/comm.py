@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cache
+from math import prod
 from operator import index
 from typing import Any
 
@@ -12,10 +13,12 @@ import numpy as np
 from emu.errors import MismatchError
 from emu.ledger.records import RECEIVE, SEND, Form, Pattern
 from emu.numerics.formats import numpy_dtype
-from emu.runtime.rank.agent import Pending
-from emu.runtime.rank.collectives import Collectives
-from emu.runtime.rank.handle import Handle, Status, call_site, seconds_of
+from emu.runtime.rank.collectives import Collectives, nothing
+from emu.runtime.rank.handle import Handle, Status, seconds_of
 from emu.runtime.rank.member import movable
+from emu.runtime.rank.pending import Pending
+from emu.runtime.rank.prepared import Prepared, PreparedReceive
+from emu.runtime.rank.sites import call_site
 
 __all__ = ["ANY", "Comm", "Handle", "Status"]
 
@@ -37,19 +40,11 @@ class Comm(Collectives):
         By default, the sends above the eager limit are the synchronous ones.
         """
         with self._agent:
-            array, limit = np.asarray(tensor), self._eager_limit
-            large = synchronous is None and limit is not None and array.nbytes > limit
-            held = bool(synchronous) or (large and not self._only_warn)
-            form = Form(
-                *(SEND, self._group, movable(array.dtype, SEND), array.itemsize, array.size),
-                shape=array.shape,
-                source=self._agent.loop.rank,
-                target=self.ranks[self._peer(to)],
-                held=held,
-                should_be_held=large and not held,
-                repeatable=not held,
-            )
-            return self._call(form, array, lambda _: None, wait, _tag(tag))
+            array = np.asarray(tensor)
+            arguments = (SEND, index(to), synchronous, array.dtype, array.shape)
+            if (series := self._known.get(arguments)) is None:
+                series = self._known[arguments] = self._agent.series(self._send_form(*arguments[1:]))
+            return self._call(series, array, nothing, wait, _tag(tag))
 
     def receive(
         self,
@@ -67,22 +62,33 @@ class Comm(Collectives):
         with self._agent:
             if into is not None and not (isinstance(into, np.ndarray) and into.flags.writeable):
                 raise TypeError("receive with `into` needs a writable numpy array")
-            expected = None
-            if like is not None:
-                like = np.asarray(like)
-                expected = Form(RECEIVE, self._group, movable(like.dtype, RECEIVE), like.itemsize, like.size)
+            like = None if like is None else np.asarray(like)
+            source = ANY if source is ANY else index(source)
+            arguments = (RECEIVE, source) if like is None else (RECEIVE, source, like.dtype, like.size)
+            if (series := self._known.get(arguments)) is None:
+                series = self._known[arguments] = self._agent.series(self._receive_form(source, like))
+            pending = self._agent.listen(series, None if tag is ANY else _tag(tag), call_site(1), wait)
+            if wait:
+                self._agent.complete(pending)
+                return self._received(pending, into)
 
             def finish(pending: Pending) -> np.ndarray:
-                assert pending.form and pending.output is not None
-                handle.status = status = self._status(pending.form, pending.tag)
-                message = pending.output[: status.nbytes]
-                if into is None:
-                    return message.view(status.dtype).reshape(status.shape)
-                return self._fill(into, message, pending)
+                assert pending.message
+                tag, dtype, shape, *_ = pending.message
+                handle.status = Status(self.ranks.index(pending.source), tag, _dtype(dtype), tuple(shape))
+                return self._received(pending, into)
 
-            pending = self._agent.listen(self._pattern(source, tag), expected, call_site(ours=1))
             handle = Handle(self._agent, pending, finish)
-            return handle._complete() if wait else handle
+            return handle
+
+    def prepare_send(self, nbytes: int, to: int, synchronous: bool | None = None) -> Prepared:
+        with self._agent:
+            return Prepared(self._agent, self._send_form(to, synchronous, np.dtype(np.uint8), (nbytes,)))
+
+    def prepare_receive(self, source: int | None, tag: int | None) -> PreparedReceive:
+        with self._agent:
+            form = self._receive_form(source, None)
+            return PreparedReceive(self._agent, form, None if tag is ANY else _tag(tag), self.ranks)
 
     def probe(
         self,
@@ -105,12 +111,38 @@ class Comm(Collectives):
                 raise ValueError("wait_any needs at least one handle")
             return handles[0]._first(handles, timeout)
 
+    def _send_form(self, to: int, synchronous: bool | None, dtype: np.dtype, shape: tuple[int, ...]) -> Form:
+        limit = self._eager_limit
+        large = synchronous is None and limit is not None and prod(shape) * dtype.itemsize > limit
+        held = bool(synchronous) or (large and not self._only_warn)
+        return Form(
+            *(SEND, self._group, movable(dtype, SEND), dtype.itemsize, prod(shape)),
+            shape=shape,
+            source=self._agent.loop.rank,
+            target=self.ranks[self._peer(to)],
+            held=held,
+            should_be_held=large and not held,
+            repeatable=not held,
+        )
+
+    def _receive_form(self, source: int | None, like: np.ndarray | None) -> Form:
+        form = Form(RECEIVE, self._group, source=-1 if source is ANY else self.ranks[self._peer(source)])
+        if like is None:
+            return form
+        return form._replace(dtype=movable(like.dtype, RECEIVE), itemsize=like.itemsize, elements=like.size)
+
     def _pattern(self, source: int | None, tag: int | None) -> Pattern:
         sender = None if source is ANY else self.ranks[self._peer(source)]
         return Pattern(self._group, sender, None if tag is ANY else _tag(tag))
 
     def _status(self, form: Form, tag: int) -> Status:
         return Status(self.ranks.index(form.source), tag, _dtype(form.dtype), form.shape or ())
+
+    def _received(self, pending: Pending, into: np.ndarray | None) -> np.ndarray:
+        assert pending.message
+        writable = bytearray(pending.output) if isinstance(pending.output, bytes) else pending.output
+        array = np.ndarray(pending.message.shape, _dtype(pending.message.dtype), writable)
+        return array if into is None else self._fill(into, array.reshape(-1).view(np.uint8), pending)
 
     def _fill(self, into: np.ndarray, message: np.ndarray, pending: Pending) -> np.ndarray:
         if len(message) > into.nbytes:
@@ -127,9 +159,9 @@ class Comm(Collectives):
 
 
 def _tag(tag: int) -> int:
-    if not -(2**63) <= index(tag) < 2**63:
+    if not -(2**63) <= (tag := index(tag)) < 2**63:
         raise ValueError(f"a tag must fit in 64 bits, and {tag} does not")
-    return index(tag)
+    return tag
 
 
 @cache

@@ -2,28 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import sys
-import threading
 from collections.abc import Callable
 from math import isfinite, prod
-from pathlib import Path
-from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from emu.common.units import parse_time, show_time
 from emu.errors import CallTimeoutError
-from emu.runtime.rank.agent import Agent, Pending
-
-_OURS = (
-    *(str(Path(__file__).parent), str(Path(__file__).parents[2] / "integrations")),
-    *(contextlib.__file__, threading.__file__, "<frozen runpy>"),  # which only pass a call on
-)
-_LIBRARIES = ("torch", "mpi4py", "multiprocessing")
-_short_names: dict[str, str] = {}  # of users' files; empty for a library's
-find_site: Callable[[], str] | None = None  # for a compiled program, which has no frames
+from emu.runtime.rank.agent import Agent
+from emu.runtime.rank.pending import Pending
+from emu.runtime.rank.sites import call_site
 
 
 class Status(NamedTuple):
@@ -107,27 +96,3 @@ def seconds_of(duration: float | str, what: str) -> float:
     if not (isfinite(seconds) and seconds >= 0):
         raise ValueError(f"{what} takes a duration of zero or more, not {duration!r}")
     return seconds
-
-
-def call_site(ours: int = 0) -> str:
-    """The line of users' code that made this call. A library's own thread has none: then the library's.
-
-    The search passes over so many callers that are known to be `ours`.
-    """
-    if find_site:
-        return find_site()
-    frame: FrameType | None = sys._getframe(1 + ours)
-    fallback = None
-    while frame:
-        file = frame.f_code.co_filename
-        if (name := _short_names.get(file)) is None:
-            packages = (getattr(sys.modules.get(name), "__path__", ()) for name in _LIBRARIES)
-            ours = file.startswith((*_OURS, *(f"{folder}/" for folders in packages for folder in folders)))
-            name = _short_names[file] = "" if ours else Path(file).name
-        if name:
-            return f"{name}:{frame.f_lineno}"
-        if not fallback or fallback.f_code.co_filename.startswith(_OURS):
-            fallback = frame
-        frame = frame.f_back
-    assert fallback
-    return f"{Path(fallback.f_code.co_filename).name}:{fallback.f_lineno}"

@@ -110,7 +110,7 @@ def _one_call(agent: Agent, work: OneCall) -> None:
         if work.recipe:
             fill(agent.loop.segments[work.segment][work.given], *work.recipe)
         agent.join(early=True)
-        agent.post(work.form, "", None).wanted = False
+        agent.post(agent.series(work.form), "", None).wanted = False
 
 
 def _open_input(path: str) -> None:

@@ -21,6 +21,7 @@ from emu.runtime.protocol import Exited, Guard, Preload, Refused, SendSignal, St
 from emu.runtime.rank.main import serve
 from emu.transports.channel import Channel
 from emu.transports.memory import unlink
+from emu.transports.outbox import Outbox, new_outboxes
 from emu.transports.signals import Signals
 
 
@@ -74,11 +75,11 @@ class Launcher:
 
     def _start_node(self, ranks: range, everyone: int) -> None:
         pipes = {rank: os.pipe() for rank in ranks}
-        group = 0
+        outboxes, group = new_outboxes(len(ranks)), 0
         for rank in ranks:
             pid = os.fork()
             if not pid:
-                self._become_rank(rank, everyone, group, pipes)
+                self._become_rank(rank, everyone, group, pipes, Outbox(outboxes, rank - ranks.start))
             group = group or pid
             with suppress(OSError):  # both sides set the group, so that neither has to wait for the other
                 os.setpgid(pid, group)
@@ -87,8 +88,11 @@ class Launcher:
         for pipe in pipes.values():
             os.close(pipe[0])
             os.close(pipe[1])
+        outboxes.close()
 
-    def _become_rank(self, rank: int, everyone: int, group: int, pipes: dict[int, tuple[int, int]]) -> None:
+    def _become_rank(
+        self, rank: int, everyone: int, group: int, pipes: dict[int, tuple[int, int]], outbox: Outbox
+    ) -> None:
         try:
             os.setpgid(0, group)
             signal.set_wakeup_fd(-1)
@@ -97,7 +101,9 @@ class Launcher:
             self.channel.socket.close()
             for descriptor in (self.wake, self.waker, *(pipes[peer][0] for peer in pipes if peer != rank)):
                 os.close(descriptor)
-            serve(rank, everyone, self.folder, Signals(pipes[rank][0], {p: pipes[p][1] for p in pipes}))
+            serve(
+                rank, everyone, self.folder, Signals(pipes[rank][0], {p: pipes[p][1] for p in pipes}), outbox
+            )
         except (ConnectionError, FileNotFoundError):  # the parent gave up while the ranks were starting
             pass
         except BaseException:

@@ -1,65 +1,56 @@
-"""Matches a rank's receives from named sources, without the parent.
+"""Matches a rank's receives with its messages, without the parent.
 
-Messages from one source keep their order, so the outcome does not depend on time, and the ledger comes to
-the same one. A match stands only once the rank has waited for it, since a receive may yet be cancelled.
+Messages from one source keep their order, so for a receive that names its source the outcome does not depend
+on time, and the ledger comes to the same one. Other receives wait for the message that the ledger names.
 """
 
 from __future__ import annotations
 
-from collections import OrderedDict, defaultdict
+from collections import deque
+from collections.abc import Iterable
 
-from emu.ledger.records import Pattern
-from emu.runtime.protocol import Envelope
+from emu.runtime.rank.pending import Message, Pending
 
 
 class Line:
-    """The messages from one source in one group, and the receives that name that source, by ticket."""
+    """The messages from one source in one group, and the receives that wait for them."""
 
     def __init__(self) -> None:
-        self.matched: dict[int, Envelope] = {}
-        self._envelopes: dict[Envelope, None] = {}
-        self._receives: dict[int, Pattern] = {}
-        self._unclaimed: OrderedDict[Envelope, None] = OrderedDict()
-        self._waiting: OrderedDict[int, Pattern] = OrderedDict()
+        self.arrived = 0
+        self._unclaimed: deque[Message] = deque()
+        self._waiting: deque[Pending] = deque()
 
-    def arrive(self, envelope: Envelope) -> None:
-        self._envelopes[envelope] = None
-        for ticket, pattern in self._waiting.items():
-            if pattern.fits(envelope.source, envelope.tag):
-                del self._waiting[ticket]
-                self.matched[ticket] = envelope
+    def arrive(self, message: Message) -> None:
+        for at, receive in enumerate(self._waiting):
+            if fits(receive, message):
+                del self._waiting[at]
+                receive.message = message
                 return
-        self._unclaimed[envelope] = None
+        self._unclaimed.append(message)
 
-    def listen(self, ticket: int, pattern: Pattern) -> None:
-        self._receives[ticket] = pattern
-        for envelope in self._unclaimed:
-            if pattern.fits(envelope.source, envelope.tag):
-                del self._unclaimed[envelope]
-                self.matched[ticket] = envelope
+    def listen(self, receive: Pending) -> None:
+        for at, message in enumerate(self._unclaimed):
+            if fits(receive, message):
+                del self._unclaimed[at]
+                receive.message = message
                 return
-        self._waiting[ticket] = pattern
+        self._waiting.append(receive)
 
-    def remove(self, ticket: int, taken: Envelope | None) -> None:
-        """A receive has taken this message, or has been cancelled."""
-        self._receives.pop(ticket, None)
-        self._waiting.pop(ticket, None)
-        if taken:
-            del self._envelopes[taken]
-            self._unclaimed.pop(taken, None)
-        if self.matched.pop(ticket, taken) != taken:  # each later receive may now get an earlier message
-            self.matched.clear()
-            self._unclaimed, self._waiting = OrderedDict(self._envelopes), OrderedDict()
-            for other, pattern in self._receives.items():
-                self.listen(other, pattern)
+    def cancel(self, receive: Pending, others: Iterable[Pending]) -> None:
+        """Its message may be here before it is sent in emulated time. Each later receive then moves up."""
+        if not receive.message:
+            self._waiting.remove(receive)
+            return
+        later = sorted({*others, *self._waiting}, key=lambda other: other.ticket)
+        taken = [each.message for each in (receive, *later) if each.message]
+        self._unclaimed = deque(sorted([*taken, *self._unclaimed], key=lambda message: message.sequence))
+        self._waiting.clear()
+        for other in later:
+            other.message = None
+            self.listen(other)
 
 
-class Mailbox(defaultdict[tuple[int, int], Line]):
-    """Lines, by a group's key and a source."""
-
-    def __init__(self) -> None:
-        super().__init__(Line)
-
-    def arrive(self, *fields: int) -> None:
-        envelope = Envelope(*fields)
-        self[envelope.group_key, envelope.source].arrive(envelope)
+def fits(receive: Pending, message: Message) -> bool:
+    if receive.sequence:
+        return receive.sequence == message.sequence
+    return message.tag == receive.tag or (receive.tag is None and message.tag >= 0)

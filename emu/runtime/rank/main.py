@@ -16,14 +16,15 @@ from emu.runtime.rank.host import run_job
 from emu.runtime.rank.progress import Progress
 from emu.runtime.rank.switch import act_as_switch
 from emu.transports.channel import Channel
+from emu.transports.outbox import Outbox
 from emu.transports.signals import Signals
 from emu.transports.sockets import Endpoint
 
 
-def serve(rank: int, ranks: int, folder: str, signals: Signals) -> NoReturn:
+def serve(rank: int, ranks: int, folder: str, signals: Signals, outbox: Outbox) -> NoReturn:
     numpy.random.seed()  # as in a process of its own: forks would all draw the same numbers
     loop = Progress(
-        rank, folder, Channel(_connect(f"{folder}/control")), signals, Endpoint(folder, rank, ranks)
+        rank, folder, Channel(_connect(f"{folder}/control")), signals, outbox, Endpoint(folder, rank, ranks)
     )
     if rank >= ranks:  # it never gets a job
         act_as_switch(loop)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cache
 from itertools import accumulate
@@ -14,14 +14,19 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from emu.ledger.records import Communicator, Form
+from emu.ledger.records import Communicator
 from emu.runtime.protocol import Abort, Free, Warn
-from emu.runtime.rank.agent import Agent, Pending
-from emu.runtime.rank.handle import Handle, call_site, seconds_of
+from emu.runtime.rank.agent import Agent
+from emu.runtime.rank.handle import Handle, seconds_of
+from emu.runtime.rank.meter import Meter
+from emu.runtime.rank.pending import Pending, Series
+from emu.runtime.rank.sites import call_site
 
 
 class Member:
-    def __init__(self, agent: Agent, ranks: Sequence[int] | None = None, name: str = "") -> None:
+    def __init__(
+        self, agent: Agent, ranks: Sequence[int] | None = None, name: str = "", library: str | None = None
+    ) -> None:
         self._agent, sizes, own = agent, agent.order.sizes, agent.loop.rank
         firsts = [0, *accumulate(sizes)]
         self.ranks = range(firsts[-1]) if ranks is None else ranks  # the members, as the cluster numbers them
@@ -30,16 +35,19 @@ class Member:
         self.local_rank, self.local_size = own - firsts[self.node], sizes[self.node]
         self.strict = agent.order.strict
         ascending = sorted(self.ranks)
-        self._group = Communicator(None if self.size == firsts[-1] else tuple(ascending), name)
+        self._group = Communicator(None if self.size == firsts[-1] else tuple(ascending), name, library)
         # Schedules number the members in the cluster's order: this has the group's rank of each.
         self._order = None if ascending == list(self.ranks) else np.argsort(self.ranks).tolist()
         self._eager_limit, self._only_warn = agent.order.eager_limit, False
+        self._known: dict[Hashable, Any] = {}  # what calls with the same arguments have in common
 
-    def subgroup(self, ranks: Iterable[int], *, name: str = "", keep_order: bool = False) -> Self | None:
+    def subgroup(
+        self, ranks: Iterable[int], *, name: str = "", keep_order: bool = False, library: str | None = None
+    ) -> Self | None:
         """These ranks of this group, ascending unless `keep_order`; None on a rank that is not among them.
 
         Groups with the same members are one, with one order of calls and one set of tags, unless their
-        names differ.
+        names or libraries differ. `library` is the one that the program asks for; by default, this group's.
         """
         with self._agent:
             members = [self.ranks[self._peer(rank)] for rank in (ranks if keep_order else sorted(ranks))]
@@ -47,35 +55,47 @@ class Member:
                 raise ValueError(f"a subgroup names a rank twice: {members}")
             if self._agent.loop.rank not in members:
                 return None
-            group = type(self)(self._agent, tuple(members), name)
+            group = type(self)(self._agent, tuple(members), name, library or self._group.library)
             group._eager_limit, group._only_warn = self._eager_limit, self._only_warn
             return group
 
     def free(self) -> None:
         """Be done with the group: abandon its calls under way, and excuse its messages that nobody took."""
         with self._agent:
-            for pending in [each for each in self._agent.unwaited.values() if each.group == self._group]:
+            for pending in [each for each in self._agent.unwaited.values() if each.form.group == self._group]:
                 self._agent.abandon(pending)
             self._agent.loop.reports.append(Free(self._group))
 
     def now(self) -> float:
         """Emulated seconds since all ranks joined."""
-        with self._agent:
+        with self._agent.untimed:
             return self._agent.now()
+
+    def await_turn(self) -> float:
+        """As `now`, once all that any rank does before this moment is known to have been done."""
+        with self._agent:
+            turn = self._agent.ask((), None, 0.0, "").now
+            return self._agent.now() if self._agent.loop.paced else turn
 
     def compute(self, duration: float | str) -> None:
         """Pass emulated time as work: seconds, or text such as "5 ms". Calls under way go on meanwhile."""
         with self._agent:
             self._agent.compute(seconds_of(duration, "compute"))
 
-    def untimed(self, after: tuple[float, float] | None = None) -> AbstractContextManager[None]:
+    def untimed(self, after: tuple[float, float] | None = None) -> Meter:
         """A `with` block whose CPU time does not count as compute.
 
         `after` is when the code that does count began and ended, by `time.thread_time`, if the caller knows.
         """
+        meter = self._agent.untimed
         if after:
-            self._agent.untimed.settle(*after)
-        return self._agent.untimed
+            meter.arrive(*after)
+            meter.__exit__()
+        return meter
+
+    def left_by(self, door: Callable[[], float]) -> None:
+        """`door` gives the thread's CPU clock as it last returned from a library that uses `Meter.depart`."""
+        self._agent.untimed.left_door = door
 
     def timed(self) -> AbstractContextManager[None]:
         """A `with` block whose CPU time counts, even inside `untimed`."""
@@ -106,6 +126,7 @@ class Member:
         """
         if self._agent.order.eager_limit is None:
             self._eager_limit, self._only_warn = size, warn_only and not self.strict
+            self._known.clear()
 
     def _peer(self, rank: int) -> int:
         if not 0 <= index(rank) < self.size:
@@ -113,14 +134,28 @@ class Member:
         return index(rank)
 
     def _call(
-        self, form: Form, given: np.ndarray | None, finish: Callable[[Pending], Any], wait: bool, tag: int = 0
+        self,
+        series: Series,
+        given: np.ndarray | None,
+        finish: Callable[[Pending], Any],
+        wait: bool,
+        tag: int = 0,
     ) -> Any:
-        flat = None if given is None else np.ascontiguousarray(given).reshape(-1).view(np.uint8)
-        pending = self._agent.post(form, call_site(ours=2), flat, tag, lasts=wait)
+        agent = self._agent
+        pending = agent.post(series, call_site(2), None if given is None else bytes_of(given), tag, wait)
         if not wait:
-            return Handle(self._agent, pending, finish)
-        self._agent.wait(pending)
+            return Handle(agent, pending, finish)
+        agent.complete(pending)
         return finish(pending)
+
+
+def bytes_of(array: np.ndarray) -> Any:
+    """A flat buffer. A few bytes are quicker to copy than to view."""
+    return (
+        array.tobytes()
+        if array.nbytes < 4096
+        else np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    )
 
 
 def warn(agent: Agent, text: str) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import heapq
 import os
+import select
 import signal
 import threading
 import time
@@ -21,7 +22,6 @@ from os import _exit  # a script finds another under that name
 from typing import Any, NoReturn
 
 import numpy as np
-import zmq
 
 from emu.numerics.arithmetic import warm_up
 from emu.runtime.protocol import (
@@ -29,18 +29,20 @@ from emu.runtime.protocol import (
     Abort,
     Attach,
     Attached,
-    Envelope,
     Load,
     Passed,
+    Pause,
     Ping,
     Pong,
     Pulse,
     Stamp,
 )
+from emu.runtime.rank.post_office import PostOffice
 from emu.runtime.steps import Part
 from emu.transports.channel import Channel
 from emu.transports.clock import Clock, shared_number
 from emu.transports.memory import open_segment
+from emu.transports.outbox import Outbox
 from emu.transports.signals import Signals
 from emu.transports.sockets import Endpoint
 
@@ -49,10 +51,8 @@ Lane = Generator[float | tuple[int, int], Any, Any]
 
 _PULSE = 0.1  # seconds between signs of life, while a call advances or is paced
 _NAP = 0.005  # for which the stand-in leaves the loop to users' threads
-_BATCH, _HELD_MS = 192, 2  # reports go to the parent when there are so many, or nothing happens for so long
-_URGENT = 0.05  # seconds for which all ranks report at once, after one has needed an answer
-_READ, _WRITE = int(zmq.POLLIN), int(zmq.POLLOUT)
-_NO_BYTES = np.empty(0, np.uint8)
+_BATCH, _HELD_MS = 128, 2  # reports go to the parent when there are so many, or nothing happens for so long
+_URGENT = 32  # after any rank has needed an answer, each sends so many reports without holding them
 
 
 @dataclass
@@ -64,30 +64,34 @@ class Core:
     free_since: Stamp = UNPACED
 
 
-class Progress:
+class Progress(PostOffice):
     """Use it inside `with`, which holds its lock."""
 
     def __init__(
-        self, rank: int, folder: str, channel: Channel, signals: Signals, endpoint: Endpoint
+        self, rank: int, folder: str, channel: Channel, signals: Signals, outbox: Outbox, endpoint: Endpoint
     ) -> None:
-        self.rank, self.folder, self.channel, self.endpoint = rank, folder, channel, endpoint
+        super().__init__(rank, signals, outbox, endpoint)
+        self.folder, self.channel = folder, channel
         self.clock, self.core = Clock(folder), Core()
         self.segments: dict[str, np.ndarray] = {}
         self.parts: dict[int, Part] = {}
-        self.running: dict[int, Part] = {}  # by call
+        self.running: dict[int, Any] = {}  # the Lanes of each call
         self.reports: list[Any] = []  # for the parent
         self.paced = False
         self.handlers: dict[type, Callable[..., None]] = {
             Attach: self._attach,
             Load: self._load,
             Passed: lambda call, step, *when: self.deliver((call, step), when),
+            Pause: time.sleep,
             Ping: self._answer_ping,
         }
-        self._signals, self._urgent_until = signals, shared_number(folder, "urgent")
-        self._watched: list[Any] = [
-            (source, _READ) for source in (endpoint.inbox, signals.inbox, channel.fileno())
-        ]
-        self._envelopes: dict[int, list[Envelope]] = {}
+        self._readers = {
+            endpoint.fileno(): self._read_socket,
+            signals.inbox: self._read_signals,
+            channel.fileno(): self._read_channel,
+        }
+        self._poller = self._new_poller()
+        self._asked, self._seen_asked, self._urgent = shared_number(folder, "asked"), 0.0, 0
         self._ready: deque[tuple[Lane, Any]] = deque()
         self._parked: dict[tuple[int, int], Lane] = {}
         self._delivered: dict[tuple[int, int], Any] = {}  # before anything waited for it
@@ -96,7 +100,7 @@ class Progress:
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._on_duty, self._needed = threading.Event(), threading.Event()  # for the stand-in
-        self._polling, self._polls, self._followers = False, 0, 0
+        self._polling, self._polls, self._followers, self._off_duty = False, 0, 0, True
         self._visits = self._inside = 0  # by users' threads: ever, and now
 
     def __enter__(self) -> None:
@@ -104,19 +108,24 @@ class Progress:
         self._visits += 1
         self._inside += 1
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object = None, error: object = None, traceback: object = None) -> None:
         try:
             self._inside -= 1
-            if self._ready or self._sleeping or self._envelopes:
+            if self._ready or self._sleeping:
                 self._advance()
-            full = self._signals.flush()
             if self._polling:
                 self._rouse()
-            elif self._hurried():
-                self.flush()
-            if not self._inside and not self._on_duty.is_set():
+            elif (
+                self._urgent
+                or len(self.reports) >= _BATCH
+                or self._asked[0] != self._seen_asked
+                or self.paced
+            ):
+                self._flush_early()
+            if self._off_duty and not self._inside:
+                self._off_duty = False
                 self._on_duty.set()
-            if full or (self.paced and self.running):
+            if self._signals.unsent or (self.paced and self.running):
                 self._needed.set()
         finally:
             self._lock.release()
@@ -131,12 +140,14 @@ class Progress:
                 needed, visits = self._needed.is_set() or self._polls == polls, self._visits
                 self._needed.clear()
                 if self._inside:  # hundreds of ranks that wait for long must not all wake to look
+                    self._off_duty = True
                     self._on_duty.clear()
                 elif needed:
                     self.run_until(lambda: self._visits != visits)  # noqa: B023
 
     def run_until(self, done: Callable[[], Any]) -> None:
-        self._advance()
+        if self._ready or self._sleeping:
+            self._advance()
         if self._polling and not done():
             self._rouse()
         while not done():
@@ -156,31 +167,44 @@ class Progress:
 
     def hurry(self) -> None:
         """This rank needs the parent, whose answer may depend on what other ranks have yet to report."""
-        self._urgent_until[0] = time.monotonic() + _URGENT
+        self._asked[0] = time.monotonic()
 
-    def _hurried(self) -> bool:
-        return self.paced or len(self.reports) >= _BATCH or time.monotonic() < self._urgent_until[0]
+    def _flush_early(self) -> None:
+        if self._asked[0] != self._seen_asked:
+            self._seen_asked, self._urgent = self._asked[0], _URGENT
+        if self.reports:
+            self._urgent = max(self._urgent - 1, 0)
+            self.flush()
 
     def _rouse(self) -> None:
         """The thread that polls knows nothing of what this one has done."""
         self.flush()
-        self._signals.send(self.rank, (None,))
-        self._signals.flush()
+        self._wake()
+
+    def _new_poller(self, full_pipes: Sequence[int] = ()) -> select.poll:
+        poller = select.poll()
+        for descriptor in self._readers:
+            poller.register(descriptor, select.POLLIN)
+        for descriptor in full_pipes:
+            poller.register(descriptor, select.POLLOUT)
+        return poller
 
     def _poll(self) -> None:
-        if self._hurried():
-            self.flush()
-        watched = self._watched
-        if full := self._signals.flush():
-            watched = watched + [(pipe, _WRITE) for pipe in full]
-        left = self._sleeping[0][0] - self.clock.now() if self._sleeping else inf
-        patience = -1 if left == inf else int(max(0.0, min(left, _PULSE)) * 1000)
-        self._polling, self._polls = True, self._polls + 1
+        if self._urgent or self._asked[0] != self._seen_asked or self.paced:
+            self._flush_early()
+        poller, left, patience = self._poller, inf, _HELD_MS if self.reports else -1
+        if self._signals.unsent:
+            self._signals.flush()
+            poller = self._new_poller(list(self._signals.unsent))
+        if self._sleeping and (left := self._sleeping[0][0] - self.clock.now()) < inf:
+            patience = int(max(0.0, min(left, _PULSE)) * 1000)
+        self._polling = True
+        self._polls += 1
         self._lock.release()
         try:
             if 0 < left < 0.001:  # finer than a poll can time
                 time.sleep(left)
-            ready = zmq.zmq_poll(watched, _HELD_MS if self.reports and patience < 0 else patience)
+            ready = poller.poll(patience)
         finally:
             self._lock.acquire()
             self._polling = False
@@ -190,13 +214,14 @@ class Progress:
             self.flush()
         self._advance(ready)
 
-    def _advance(self, sources: Sequence[tuple[Any, int]] = ()) -> None:
+    def _advance(self, sources: Sequence[tuple[int, int]] = ()) -> None:
         ready, sleeping, delivered = self._ready, self._sleeping, self._delivered
         try:
             for source, _ in sources:
-                self._read(source)
-            alive = ready or (sleeping and sleeping[0][0] < inf)
-            if alive and (now := time.monotonic()) > self._pulse_due:
+                self._readers.get(source, self._signals.flush)()
+            if not (ready or sleeping):
+                return
+            if (now := time.monotonic()) > self._pulse_due and (ready or sleeping[0][0] < inf):
                 self._pulse_due = now + _PULSE
                 self.reports.append(Pulse())
                 self.flush()
@@ -212,32 +237,15 @@ class Progress:
                     self._parked[wanted] = lane
                 else:
                     heapq.heappush(sleeping, (wanted, next(self._order), lane))
-            while self._envelopes:
-                self.send(next(iter(self._envelopes)), None)
         except Exception:
             self.channel.send(Abort(f"failed in its progress loop:\n{traceback.format_exc()}"))
             _exit(1)
 
-    def _read(self, source: Any) -> None:
-        if source is self.endpoint.inbox:
-            for header, payload in self.endpoint.receive():
-                self._take(header, payload)
-        elif source == self._signals.inbox:
-            for record in self._signals.receive():
-                self._take(record, None)
-        elif source == self.channel.fileno():
-            for message in self.channel.receive() or ():
-                self.handlers[type(message)](*message)
-            if self.channel.closed:  # the parent has gone: end this node, with whatever users' code started
-                os.killpg(0, signal.SIGKILL)
-
-    def _take(self, header: Sequence[Any], payload: np.ndarray | None) -> None:
-        """A header has what a step of a call waits for, or None, and then any envelopes."""
-        for envelope in header[1:]:
-            self.handlers[Envelope](*envelope)
-        if header[0]:
-            call, step, flags, stamp = header[0]
-            self.deliver((call, step), (payload, flags, stamp))
+    def _read_channel(self) -> None:
+        for message in self.channel.receive() or ():
+            self.handlers[type(message)](*message)
+        if self.channel.closed:  # the parent has gone: end this node, with whatever users' code started
+            os.killpg(0, signal.SIGKILL)
 
     def spawn(self, lane: Lane) -> None:
         self._ready.append((lane, None))
@@ -247,21 +255,6 @@ class Progress:
             self._ready.append((lane, value))
         else:
             self._delivered[key] = value
-
-    def enclose(self, peer: int, envelope: Envelope) -> None:
-        """It travels with the next header to that rank; or by itself, once no lane can go on."""
-        self._envelopes.setdefault(peer, []).append(envelope)
-
-    def send(
-        self, peer: int, word: tuple[Any, ...] | None, payload: np.ndarray = _NO_BYTES, lend: bool = False
-    ) -> None:
-        header = (word, *self._envelopes.pop(peer, ()))
-        if peer == self.rank:
-            self._take(header, None)
-        elif peer in self._signals.outboxes:
-            self._signals.send(peer, header)
-        else:
-            self.endpoint.send(peer, header, payload, lend)
 
     def _attach(self, name: str, size: int) -> None:
         if not size:
@@ -278,7 +271,7 @@ class Progress:
         self.parts[program] = part
 
     def _answer_ping(self) -> None:
-        peers = {self.running[call].steps[step].peer for call, step in self._parked} - {self.rank}
+        peers = {self.running[call].part.steps[step].peer for call, step in self._parked} - {self.rank}
         threads = sum(
             not thread.name.startswith("emu-") for thread in threading.enumerate() if thread.is_alive()
         )

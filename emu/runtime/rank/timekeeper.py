@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
 from itertools import count
+from threading import get_ident
 from typing import Any
 
 from emu.errors import EmuError
 from emu.ledger.records import Compute, Finding, Pattern, Switch
 from emu.runtime.protocol import UNPACED, Answer, Ask, Fail, JobOrder, Join, Pacing, Stamp
+from emu.runtime.rank.meter import Meter
 from emu.runtime.rank.pacing import after, catch_up
 from emu.runtime.rank.progress import Lane, Progress
 
@@ -19,40 +18,7 @@ from emu.runtime.rank.progress import Lane, Progress
 # loop's time so far, or waiting for a second would take a million questions.
 _POLL, _POLL_SHARE, _LONGEST_POLL = 1e-6, 1 / 32, 1e-3
 _REAL_WORK = 50e-6  # more CPU time than this between two polls is more than a loop's own
-
-
-class Untimed(threading.local):
-    """A block whose CPU time is not the user's compute. `used` adds up a thread's other time."""
-
-    def __init__(self) -> None:
-        self.used, self._depth, self._mark = 0.0, 0, time.thread_time()
-
-    def __enter__(self) -> None:
-        if not self._depth:
-            self.used += time.thread_time() - self._mark
-        self._depth += 1
-
-    def __exit__(self, *_: object) -> None:
-        self._depth -= 1
-        if not self._depth:
-            self._mark = time.thread_time()
-
-    def settle(self, left: float, entered: float) -> None:
-        """Users' code ran only between these two readings of the thread's clock."""
-        if not self._depth:
-            self.used += max(entered - max(left, self._mark), 0.0)
-            self._mark = time.thread_time()
-
-    @contextmanager
-    def lifted(self) -> Iterator[None]:
-        self.__enter__()
-        depth, self._depth, self._mark = self._depth, 0, time.thread_time()
-        try:
-            yield
-        finally:
-            self.__enter__()
-            self._depth = depth
-            self.__exit__()
+_UNREPORTED = 1e-3  # CPU seconds that a rank which only reads its clock may keep to itself
 
 
 class Timekeeper:
@@ -62,35 +28,28 @@ class Timekeeper:
         self.loop, self.order = loop, order
         self.joined = False
         self.failure: EmuError | None = None
-        self.untimed = Untimed()
+        self.untimed = Meter(on=bool(order.cpu_cost))
+        self._threads, self._cpu_cost = self.untimed.threads, order.cpu_cost
         self._tickets = count()
         self._answers: dict[int, Any] = {}
         self._thread = 0  # whose events the parent last heard of
         self._pacing: Pacing | None = None
         self._origin, self._stamp = 0.0, UNPACED
         self._polled = 0.0  # emulated time in polls, since the rank last did anything else
+        # Until it waits, a rank's time moves only by its own compute, unless a fault or a thread has a say.
+        self._clock: float | None = None
+        self._keeps_clock, self._latest = not order.has_faults, 0.0
         loop.handlers |= {Answer: self._answers.__setitem__, Fail: self._fail}
         loop.paced = False
 
     def __enter__(self) -> None:
-        """Charge the CPU time that the thread has used since its last call."""
-        if not self.order.cpu_cost:
-            self.loop.__enter__()
-            return
         self.untimed.__enter__()
         self.loop.__enter__()
-        used, self.untimed.used = self.untimed.used, 0.0
-        if used and self.joined:
-            self._polled = self._polled if used < _REAL_WORK else 0.0
-            if not self._pacing:
-                self._report(Compute(used * self.order.cpu_cost))
-                return
-            with suppress(EmuError):  # the call itself will raise it, if it needs the others
-                self._spend(used * self.order.cpu_cost)
 
-    def __exit__(self, *_: object) -> None:
-        self.loop.__exit__()
-        if self.order.cpu_cost:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        try:
+            self.loop.__exit__()
+        finally:
             self.untimed.__exit__()
 
     def join(self, early: bool = False) -> None:
@@ -104,14 +63,8 @@ class Timekeeper:
                     self._keep_pace()
 
     def tell(self, event: Any) -> None:
-        if self.failure:
-            self._check()
-        self._report(event)
-
-    def _report(self, event: Any) -> None:
-        if (thread := threading.get_ident()) != self._thread:
-            self._thread = thread
-            self.loop.reports.append(Switch(thread))
+        self._catch_up()
+        self._clock = None
         self.loop.reports.append(event)
 
     def question(self, event: Any) -> Any:
@@ -122,29 +75,76 @@ class Timekeeper:
 
     def ask(self, calls: Sequence[int], pattern: Pattern | None, timeout: float | None, site: str) -> Finding:
         """Wait in emulated time for the first of some calls, or for a message. A timeout of 0 is a poll."""
+        self._catch_up()
         is_poll = timeout == 0 and bool(calls or pattern)
         if is_poll:
             timeout = min(max(self._polled * _POLL_SHARE, _POLL), _LONGEST_POLL)
         finding = self.question(Ask(next(self._tickets), calls, pattern, timeout, is_poll, site))
         self._polled += finding.waited if is_poll else 0.0
-        if self._pacing and finding.waited:
+        if not self._pacing:
+            self._clock = finding.now if self._keeps_clock else None
+        elif finding.waited:
             self._stamp = Stamp(self._stamp.due + finding.waited * self._pacing.dilation, self._stamp.lost)
             self._keep_pace()
         return finding
 
     def compute(self, seconds: float) -> None:
+        self._catch_up()
         self._polled = 0.0
+        if self._clock is not None:
+            self._clock += seconds
         self._spend(seconds)
         self._hold()
 
     def now(self) -> float:
+        """It takes the loop only if it must, so call it inside `untimed` alone."""
+        used, clock = self._threads.reading.used, self._clock
+        if clock is None or used > _UNREPORTED or get_ident() != self._thread or self.failure:
+            with self.loop:
+                now = self._reported_time()
+        else:
+            now = clock + used * self._cpu_cost
+        if now > self._latest:  # the ledger adds the same times in another order
+            self._latest = now
+        return self._latest
+
+    def _reported_time(self) -> float:
+        self._catch_up()
         if self._pacing:
-            self._check()
             return (self.loop.clock.now() - self._origin) / self._pacing.dilation
-        return self.ask((), None, 0.0, "").now
+        return self.ask((), None, 0.0, "").now if self._clock is None else self._clock
+
+    def _lead_up(self) -> float:
+        """Call before each report. Return the compute since the last, which the report must then carry."""
+        if self.failure:
+            self._check()
+        if get_ident() != self._thread:
+            self._switch()
+        reading = self._threads.reading
+        used, reading.used = reading.used, 0.0
+        if not (used and self.joined):
+            return 0.0
+        if used >= _REAL_WORK:
+            self._polled = 0.0
+        if self._pacing:
+            self._spend(used * self._cpu_cost)
+            return 0.0
+        if self._clock is not None:
+            self._clock += used * self._cpu_cost
+        return used * self._cpu_cost
+
+    def _catch_up(self) -> None:
+        if seconds := self._lead_up():
+            self.loop.reports.append(Compute(seconds))
+
+    def _switch(self) -> None:
+        if self._thread:
+            self._keeps_clock, self._clock = False, None
+        self._thread = get_ident()
+        self.loop.reports.append(Switch(self._thread))
 
     def _spend(self, seconds: float) -> None:
-        self.tell(Compute(seconds))
+        self.loop.reports.append(Compute(seconds))
         if self._pacing:
             self._stamp = after(self._pacing, self._stamp, seconds)
             self._keep_pace()
@@ -160,10 +160,10 @@ class Timekeeper:
     def _hold(self) -> None:
         """While a fault may come, users' code goes on only when the ledger has come as far."""
         if self.order.has_faults and not self._pacing:
-            self.now()
+            self.ask((), None, 0.0, "")
 
     def _block(self, done: Callable[[], Any]) -> None:
-        self.loop.run_until(lambda: self.failure or done())
+        self.loop.run_until(lambda: done() or self.failure)
         if self.failure and not done():
             self._check()
 
