@@ -85,6 +85,7 @@ class Arithmetic:
             and not precision.compensated
             and not (self._stochastic and self._work == "float32")
         )
+        self.plain_ufunc = self._ufunc if self._native and not self._divides_last else None  # does `combine`
         wire = precision.wire
         self.codec = CODECS[wire.name](wire, self._kernels) if wire.name in CODECS else None
 

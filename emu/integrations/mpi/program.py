@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from emu.integrations.mpi import abi, process
-from emu.runtime.rank import handle
+from emu.runtime.rank import sites as rank_sites
 
 if TYPE_CHECKING:
     from emu.runtime.rank.host import RankContext
@@ -52,7 +52,7 @@ def run(context: RankContext) -> None:
 
     library.begin(context)
     world = process.world
-    handle.find_site = sites.site
+    rank_sites.find_site = sites.site
     for name, nanoseconds in _START.items():
         library.variable(ctypes.c_long, name).value = nanoseconds
     library.variable(ctypes.c_int, "emu_node").value = world.node
