@@ -28,7 +28,7 @@ class GpuPort:
                 )
             if sum(agent.order.sizes) == 1:
                 agent.join()
-        agent.untimed.__enter__()
+        agent.untimed.stop()
 
     def joined(self) -> bool:
         return self._agent.joined

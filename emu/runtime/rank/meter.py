@@ -72,6 +72,10 @@ class Meter:
         if self._on:
             self.threads.reading.used += cpu_seconds
 
+    def stop(self) -> None:
+        """Charge nothing more, nor what this thread has used since its last call."""
+        self._on, self.threads.reading.used = False, 0.0
+
     @contextmanager
     def lifted(self) -> Iterator[None]:
         """A block whose CPU time counts, even inside others."""
