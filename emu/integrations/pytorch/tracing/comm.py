@@ -17,7 +17,7 @@ from emu.common.shipping import pack
 from emu.gpu.tapes import Began, Listened, Waited
 from emu.integrations.pytorch.tensors import Assumed, Invented, invented, is_hollow, lacks
 from emu.ledger.records import SEND, Communicator, Form, Pattern
-from emu.runtime.rank.handle import call_site
+from emu.runtime.rank.sites import call_site
 
 if TYPE_CHECKING:
     from emu.integrations.pytorch.tracing.rank import Recorder

@@ -30,8 +30,8 @@ from emu.integrations.pytorch.tracing.shapes import ShapesAlone
 from emu.integrations.pytorch.tracing.unknown import Unknown, stopwatch
 from emu.ledger.records import Finding, Queued
 from emu.runtime.parent.launch import environment
-from emu.runtime.rank.handle import call_site
 from emu.runtime.rank.host import RankContext
+from emu.runtime.rank.sites import call_site
 
 _HELD_EVENTS = 200
 

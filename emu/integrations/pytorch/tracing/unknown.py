@@ -10,7 +10,7 @@ from typing import Any
 
 from emu.errors import EmuError
 from emu.integrations.pytorch.cuda import device
-from emu.runtime.rank.handle import call_site
+from emu.runtime.rank.sites import call_site
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 
