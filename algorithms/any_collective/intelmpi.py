@@ -1,7 +1,7 @@
 """Intel MPI: what that library would run, as far as its manual tells.
 
-It is derived from MPICH, and its tuned tables are not published. The thresholds are the defaults that the
-reference manual gives for the I_MPI_MSG family, and its "topology aware" algorithms are node-aware.
+It is derived from MPICH, and its tuned tables are not published. Its manual lists MPICH's algorithms and
+"topology aware" ones. Where it turns from one to another is assumed.
 """
 
 from __future__ import annotations
@@ -12,15 +12,13 @@ from emu.algorithms.libraries.library import Call, Library
 from emu.search.context import Choice, Context
 from emu.search.parameters import flag
 
-_SHORT_SUM = 2048  # bytes
+_SHORT_SUM = 2048  # bytes, as in the MPICH that it comes from: Thakur, Rabenseifner and Gropp, 2005
 _LARGEST_NODE_AWARE = 524288
 
 
 def _rule(call: Call) -> str:
     if call.collective == "allreduce" and call.size <= _SHORT_SUM:
         return "recursive_doubling"
-    if call.collective in ("gather", "scatter") and call.block > _SHORT_SUM:
-        return "linear"
     return mpich.rule(call)
 
 

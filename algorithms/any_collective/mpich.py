@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from emu.algorithms.libraries import node_aware as compositions
 from emu.algorithms.libraries.mpich import MPICH, is_node_aware
+from emu.algorithms.libraries.mpich_cells import CELLS
 from emu.search.context import Choice, Context
 from emu.search.parameters import flag
 
@@ -13,14 +16,20 @@ def choose(
     *,
     algorithm: str | None = None,
     node_aware: bool | str | None = None,
+    cells: bool = False,
     in_place: bool = False,
 ) -> Choice:
     """`algorithm` forces one of MPICH's. `node_aware` is true, false, or the largest size that is."""
     if flag("in_place", in_place) and context.goal.collective.transposes:
         algorithm = "pairwise_sendrecv_replace"
-    return compositions.choose(context, MPICH, is_node_aware, algorithm, node_aware)
+    usually = partial(is_node_aware, transport=context.network.transport)
+    inside = CELLS if flag("cells", cells) else None
+    choice = compositions.choose(context, MPICH, usually, algorithm, node_aware, inside)
+    if cells:
+        choice.parameters["cells"] = True
+    return choice
 
 
 def suits(context: Context) -> bool:
     """On more ranks, the rings inside its nodes would spend a search's budget on what seldom wins."""
-    return context.layout.ranks <= 256
+    return context.layout.ranks <= 256 and context.network.library in ("none", "mpich")

@@ -7,10 +7,13 @@ from functools import partial
 
 from emu.algorithms.libraries.library import Call
 from emu.algorithms.libraries.openmpi import OPEN_MPI, fixed_rule
+from emu.algorithms.libraries.openmpi_han import SEGMENT
 from emu.common.names import plain
 from emu.errors import ScenarioError
 from emu.search.context import Choice, Context
 from emu.search.parameters import elements, flag
+
+_PIPELINES, _STEADY_AFTER = ("pipeline", "binary_tree", "binary", "in_order_binary"), 8  # segments
 
 
 def choose(
@@ -39,6 +42,10 @@ def choose(
         choice.write = partial(choice.write, segment=segment)
         choice.parameters["segment_size"] = segment * call.item_bytes
         choice.symmetry = None
+        if choice.parameters["algorithm"] in _PIPELINES:
+            choice.period, choice.settled = segment, _STEADY_AFTER
+    elif choice.parameters["algorithm"] == "han" and not context.goal.collective.has_blocks:
+        choice.period, choice.settled = SEGMENT // call.item_bytes, _STEADY_AFTER + layout.nodes
     return choice
 
 

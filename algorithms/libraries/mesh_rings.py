@@ -37,15 +37,25 @@ def rings(links: Links) -> list[Order]:
     if is_complete(links):  # the last GPU closes each path of the others
         found = [(*path, gpus - 1) for path in paths(gpus - 1)]
         return found if gpus % 2 else [way for ring in found for way in (ring, ring[::-1])]
-    return _Search(links).best() or [tuple(range(gpus))]
+    matrix = np.array(links)
+    matrix //= max(np.gcd.reduce(matrix.ravel()), 1)
+    found = _Search(matrix).best()
+    if 0 < len(found) < matrix.sum(axis=1).min():  # rings at half the rate may fill what these leave
+        halves = _Search(2 * matrix).best()
+        found = halves if len(halves) > 2 * len(found) else found
+    return found or [tuple(range(gpus))]
+
+
+def has_ring(links: Links) -> bool:
+    ring = rings(links)[0]
+    return all(links[ring[at - 1]][gpu] for at, gpu in enumerate(ring))
 
 
 class _Search:
     """Takes one ring after another out of the links that are left, and goes back where that is a dead end."""
 
-    def __init__(self, links: Links) -> None:
-        matrix = np.array(links)
-        self._left = (matrix // max(np.gcd.reduce(matrix.ravel()), 1)).tolist()
+    def __init__(self, links: np.ndarray) -> None:
+        self._left = links.tolist()
         self._most = min(map(sum, self._left))
         self._steps = _STEPS
 

@@ -21,7 +21,7 @@ from emu.schedule.symmetry import Symmetry, shifts
 from emu.search.context import Choice, Context
 from emu.search.parameters import Ranges, one_of, whole
 
-_MOST_CHANNELS = 64
+_MOST_CHANNELS, _SHORTEST_CHUNK = 64, 4096
 _FEWEST_CHUNKS, _OPERATIONS = 16, 8_000_000
 _FOR_PAT = {"all_gather": methods.ALL_GATHER_BRUCK, "reduce_scatter": methods.REDUCE_SCATTER_HALVING}
 _EXCHANGES: dict[str, Callable[..., None]] = {"gather": schedules.gather, "scatter": schedules.scatter}
@@ -57,11 +57,17 @@ class GpuLibrary:
         rails = min(whole("channels", channels, most=_MOST_CHANNELS), len(graph.rails))
         if method.algorithm in IN_SWITCH:  # every channel serves every head
             rails = len(graph.heads) if graph.hosts.nodes > 1 else 1
-        chunk = max(1, model.chunk_bytes(graph, collective, method, channels, size) // context.item_bytes)
+        chunk = (
+            max(_SHORTEST_CHUNK, model.chunk_bytes(graph, collective, method, channels, size))
+            // context.item_bytes
+        )
         choice = _schedule(context, graph, method, rails, chunk)
+        spoken = model.protocol_of(graph, method, channels, rails)
+        if collective in ("broadcast", "reduce"):
+            spoken = spoken._replace(pattern="chain")
         return replace(
             choice,
-            write=_using(model.protocol_of(graph, method, channels, rails), choice.write),
+            write=_using(spoken, choice.write),
             parameters={**method._asdict(), "channels": channels},
             warnings=warnings + self._cautions(context, graph) + choice.warnings,
         )
@@ -131,16 +137,19 @@ def _schedule(context: Context, graph: Graph, method: Method, rails: int, chunk:
 
 
 def _pipeline(context: Context, graph: Graph, method: Method, rails: int, chunk: int) -> Choice:
+    """It is steady once chunks that go up meet chunks that come down everywhere, or all rails are in use."""
     hosts, collective = graph.hosts, context.goal.collective
+    settled = 4 + 4 * hosts.nodes.bit_length()
     write: Callable[..., None]
     if method.algorithm in IN_SWITCH:
         write, filling, each = nccl_trees.nvls, 2 + hosts.nodes.bit_length(), 32
     elif collective.rooted:
         write = partial(schedules.chains, rails=graph.rails.for_rings(rails), sums=collective.reduces)
-        filling, each = 2 * hosts.nodes + max(hosts.sizes) // rails, 2 * rails
+        filling, each, settled = 2 * hosts.nodes + max(hosts.sizes) // rails, 2 * rails, 4 + rails
     else:
         write = partial(nccl_trees.trees, rails=graph.rails.for_trees(rails))
         filling, each = 2 + hosts.nodes.bit_length(), 6 * rails
+        settled += 2 * max(hosts.sizes)
     chunks = max(1, -(-context.count // chunk))
     most, warnings = max(_FEWEST_CHUNKS, _OPERATIONS // (each * hosts.ranks)), []
     if chunks > most:
@@ -148,7 +157,9 @@ def _pipeline(context: Context, graph: Graph, method: Method, rails: int, chunk:
         if slower > 0.05:
             warnings.append(f"{most} chunks keep the schedule small: the time may be {slower:.0%} too long.")
     write = partial(write, graph=graph, chunk=chunk)
-    return Choice(write, warnings=warnings, adds_in_float32=method.algorithm in IN_SWITCH)
+    choice = Choice(write, warnings=warnings, adds_in_float32=method.algorithm in IN_SWITCH)
+    choice.period, choice.settled = 2 * chunk if collective.rooted else chunk, settled
+    return choice
 
 
 def _by_hosts(graph: Graph, granule: int, step: int = 1) -> Symmetry:

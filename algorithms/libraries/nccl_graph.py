@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emu.algorithms.libraries.mesh_rings import has_ring
 from emu.algorithms.libraries.nccl_rails import Head, Rails
 from emu.schedule.layout import Layout
 from emu.search.context import Context
@@ -140,10 +141,10 @@ def _link_in_use(context: Context, rails: Rails, label: float) -> tuple[float, b
     parts, used = context.layout.parts, np.unique(context.layout.places.part[: rails.hosts.sizes[0]])
     if len(used) < 2:
         return label, True
-    if rails.links and (fewest := min(map(sum, rails.links))):
+    if rails.links and has_ring(rails.links):
         links = parts.links(len(parts.names) - 1)
         assert links is not None
-        return label * fewest / links.sum(axis=1).max(), True
+        return label * min(map(sum, rails.links)) / int(links.sum(axis=1).max()), True
     if len(parts.names) == 1 and not rails.links:
         return label, True
     slowest = float(context.network.part_rates()[used, np.roll(used, 1)].min())

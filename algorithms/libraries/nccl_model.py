@@ -55,7 +55,9 @@ _TREE_TENTHS = {
 }
 _BYTES_A_CHANNEL = {LL: 512 * 8, LL128: 640 * 8, SIMPLE: 512 * 64}  # threads, times the least for each
 _STEP_BYTES = {LL: 32768, LL128: 576000, SIMPLE: 524288}  # of data, in one slot of a channel's buffer
-_CHAIN_CHUNK = {LL: 4096, LL128: 32768, SIMPLE: 131072}  # shorter: a GPU passes data on while it comes in
+# In a chain, a GPU passes a slot on while it comes in, and only a NIC waits for all of it. These shorter
+# chunks, which wait at every GPU, stand for that. A long vector, which fills whole slots, gets the second.
+_CHAIN_BYTES = {LL: (4096, 16384), LL128: (32768, 131072), SIMPLE: (131072, 524288)}
 _LARGEST_P2P_LL = 16384
 
 
@@ -145,9 +147,10 @@ def chunk_bytes(graph: Graph, collective: str, method: Method, channels: int, si
     """What all channels together take in before they pass it on."""
     if method.algorithm in IN_SWITCH:
         return _nvls_chunk_bytes(graph, channels, size)
-    if collective in ("broadcast", "reduce"):
-        return channels * _CHAIN_CHUNK[method.protocol]
     chunk = _STEP_BYTES[method.protocol]
+    if collective in ("broadcast", "reduce"):
+        shortest, longest = _CHAIN_BYTES[method.protocol]
+        return min(max(size // 256, channels * shortest), channels * longest)
     if method.algorithm != "tree":  # a ring that speaks `simple` takes four steps at once
         return channels * chunk * (4 if method.protocol == SIMPLE else 1)
     if method.protocol == LL128:  # it is halved until there are enough to fill the tree

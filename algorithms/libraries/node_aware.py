@@ -59,17 +59,21 @@ def choose(
     usually: Callable[[Call], bool],
     algorithm: str | None,
     node_aware: bool | str | None,
+    inside: Library | None = None,
 ) -> Choice:
-    """`usually` says whether the library would be node-aware by itself."""
+    """`usually` says whether the library would be node-aware by itself. `inside` replaces it in a node."""
     call, layout = Call.of(context), context.layout
     if node_aware is None:
         node_aware = algorithm is None and usually(call)
     elif not isinstance(node_aware, bool):
         node_aware = call.count <= elements("node_aware", node_aware, context)
-    node_aware = node_aware and call.collective in _COMPOSITIONS and 1 < layout.nodes < layout.ranks
+    fewest_nodes = 1 if inside else 2
+    node_aware = (
+        node_aware and call.collective in _COMPOSITIONS and fewest_nodes <= layout.nodes < layout.ranks
+    )
     if node_aware:
         choice = library.choose(call._replace(ranks=layout.nodes), Layout.of([1] * layout.nodes), algorithm)
-        calls = Calls(library, call.item_bytes)
+        calls = Calls(inside or library, call.item_bytes)
         choice.write = partial(_COMPOSITIONS[call.collective], between=choice.write, calls=calls)
     else:
         choice = library.choose(call, layout, algorithm)

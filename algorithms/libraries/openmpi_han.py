@@ -16,13 +16,13 @@ from emu.schedule import phases
 from emu.schedule.group import Group
 from emu.schedule.views import Blocks, View
 
-_SEGMENT, _CHAIN_SEGMENT = 65536, 8192  # bytes
+SEGMENT, _CHAIN_SEGMENT = 65536, 8192  # bytes
 
 
 def allreduce(world: Group, data: View, *, calls: Calls) -> None:
     node, leaders = world.node, world.across_nodes
     summing, spreading, giving = leaders.lane(), leaders.lane(), node.lane()
-    for segment in world.chunks(data, _elements(_SEGMENT, calls)):
+    for segment in world.chunks(data, _elements(SEGMENT, calls)):
         calls.run("reduce", node, segment, root=0)
         if node.rank == 0:
             trees.follow(node, summing, "node's sum")
@@ -36,7 +36,7 @@ def allreduce(world: Group, data: View, *, calls: Calls) -> None:
 def reduce(world: Group, data: View, root: int, *, calls: Calls) -> None:
     home, position = _place_of(world, root)
     node, summing = world.node, world.across_nodes.lane()
-    for segment in world.chunks(data, _elements(_SEGMENT, calls)):
+    for segment in world.chunks(data, _elements(SEGMENT, calls)):
         calls.run("reduce", node, segment, root=position)
         if node.rank == position:
             trees.follow(node, summing, "node's sum")
@@ -46,7 +46,7 @@ def reduce(world: Group, data: View, root: int, *, calls: Calls) -> None:
 def broadcast(world: Group, data: View, root: int, *, calls: Calls) -> None:
     home, position = _place_of(world, root)
     node, spreading = world.node, world.across_nodes.lane()
-    for segment in world.chunks(data, _elements(_SEGMENT, calls)):
+    for segment in world.chunks(data, _elements(SEGMENT, calls)):
         if node.rank == position:
             _broadcast(spreading, segment, home, calls)
             trees.follow(spreading, node, "arrived")
@@ -92,7 +92,7 @@ def _reduce(leaders: Group, segment: View, root: int) -> None:
 def _broadcast(leaders: Group, segment: View, root: int, calls: Calls) -> None:
     if leaders.size <= 4:
         trees.down(leaders, segment, root, shape=trees.star)
-    elif len(segment) < _elements(_SEGMENT, calls):
+    elif len(segment) < _elements(SEGMENT, calls):
         trees.down(leaders, segment, root, shape=trees.binomial)
     else:
         trees.down(leaders, segment, root, shape=trees.line, segment=_elements(_CHAIN_SEGMENT, calls))

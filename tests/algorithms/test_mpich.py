@@ -61,6 +61,29 @@ def test_only_leaders_use_the_network_up_to_the_size_given():
     assert (senders(256), senders(257)) == (2, 8)
 
 
+@pytest.mark.parametrize(("size", "node_aware"), [(2**18, True), (2**18 + 4, False)])
+def test_crays_long_allreduce_is_not_node_aware(size, node_aware):
+    planned = plan("mpich", [4, 4], size // 4, False, {"transport": "slingshot"})
+    assert planned.choice.parameters["node_aware"] == node_aware
+
+
+@pytest.mark.parametrize("collective", ["allreduce", "broadcast", "reduce", "barrier"])
+@pytest.mark.parametrize("sizes", [[7], [6, 1, 3]])
+def test_a_node_passes_the_vector_through_cells_of_8_kib(collective, sizes):
+    count = None if collective == "barrier" else 5000
+    planned = plan({"name": "mpich", "cells": True, "node_aware": True}, sizes, count, collective=collective)
+    schedule = planned.schedule
+    assert planned.proof
+    assert set(schedule.count[(schedule.rank == 5) & (schedule.count < 5000)]) - {0} == (
+        {2048, 904} if count else {1}
+    )
+
+
+def test_an_all_to_all_in_place_is_pairwise_at_any_size():
+    planned = plan({"name": "mpich", "in_place": True}, [8], 8, collective="all_to_all")
+    assert planned.choice.parameters["algorithm"] == "pairwise_sendrecv_replace"
+
+
 def test_another_collectives_algorithm_is_refused():
     with pytest.raises(ScenarioError, match='"binomial" or "linear"'):
         plan({"name": "mpich", "algorithm": "ring"}, [2], 8, collective="gather")

@@ -65,6 +65,12 @@ def test_the_dgx_1_gets_a_ring_for_each_link_of_a_gpu():
     assert used == {(one, other): n for one, row in enumerate(CUBE) for other, n in enumerate(row) if n}
 
 
+def test_three_links_for_each_gpu_carry_six_rings_at_half_their_rate():
+    cube = tuple(tuple(int((one ^ other).bit_count() == 1) for other in range(8)) for one in range(8))
+    used = Counter(hop for ring in mesh_rings.rings(cube) for hop in pairwise((*ring, ring[0])))
+    assert list(used.values()) == [2] * 24
+
+
 @pytest.mark.parametrize("library", ["nccl", "rccl"])
 @pytest.mark.parametrize(
     ("collective", "wiring", "ranks", "share"),
