@@ -179,6 +179,7 @@ class Machine:
             self.settings.switches_reduce,
             rated={str(key): rate for key, rate in (self.settings.rated or {}).items()},
             library=self.software.library,
+            transport=self.software.transport,
             part_rates=self.inside.links.part_rates,
             nic_rate_limit=float(self.inside.slots.together(np.array(inf))),
         )

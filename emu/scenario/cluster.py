@@ -130,7 +130,7 @@ class ClusterSettings(Section):
         description="The kind of network. It and the library give the figures below that are not stated. "
         "Default: the preset's, or `infiniband` from 40 Gbit/s up, and else `tcp`.",
     )
-    nics: Count = Field(1, le=64, description="NICs in a node. A rank uses the nearest.")
+    nics: Count = Field(1, le=128, description="NICs in a node. A rank uses the nearest.")
     nic_slots: Annotated[list[NicSlot], reader(read_nic_slots)] | None = Field(
         None,
         description="Where NICs hang, and the PCIe links that they share. "

@@ -55,6 +55,7 @@ class Network:
     switches_reduce: bool = False
     rated: dict[str, float] = field(default_factory=dict)  # the scenario's table of that name
     library: str = "none"  # whose costs the call pays
+    transport: str | None = None
     # Between each two innermost parts of a node: the rate of a transfer that has the links to itself.
     part_rates: Callable[[], np.ndarray] = lambda: np.full((1, 1), inf)
     nic_rate_limit: float = inf  # what the PCIe slots of all of a node's NICs carry together

@@ -24,6 +24,9 @@ NCCL: Protocols = {
     ("ring", LL): ProtocolCosts(0, 1, 1, 1, 0.5, 0.5),
     ("ring", LL128): ProtocolCosts(12.3, 3.2, 7, 1, 0.92, 0.92),
     ("ring", SIMPLE): ProtocolCosts(3, 5.7, 8, 6, 1, 1),
+    # A chain has many chunks under way, which hide the steps that pace a ring.
+    ("chain", LL128): ProtocolCosts(12.3, 3.2, 1, 3, 0.92, 0.92),
+    ("chain", SIMPLE): ProtocolCosts(3, 5.7, 1, 12.3, 1, 1),
     ("tree", LL): ProtocolCosts(0, 1, 1, 3.3, 0.26, 0.26),
     ("tree", LL128): ProtocolCosts(12.3, 2.1, 1, 6.8, 0.78, 0.94),
     ("tree", SIMPLE): ProtocolCosts(3, 6.7, 1, 12.3, 1, 1),
