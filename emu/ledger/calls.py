@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import zlib
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import count
 from math import inf
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, ref
 
 import cloudpickle
 import numpy as np
@@ -25,6 +25,7 @@ from emu.scenario.collectives import CallTables
 from emu.schedule.collectives import Goal
 from emu.timing.conditions import Conditions
 from emu.timing.timeline import play
+from emu.timing.timer import TimedCall
 
 _COMPARED = ("name", "dtype", "op", "root", "shape", "key", "options")
 
@@ -37,10 +38,10 @@ class Entry:
     form: Form
     site: str
     call: Call | None = None  # a receive has none until a message matches it
-    key: int = 0  # the rank's own names for the call
-    use: int = 0
     pattern: Pattern | None = None  # of a receive
     open: bool = False  # its message is chosen when that arrives, not when it is sent
+    key: int = 0  # the rank's own names for the call
+    use: int = 0
     admitted: bool = False
     abandoned: bool = False
     came: float | None = None  # before any fault's delay
@@ -57,12 +58,14 @@ class Entry:
             details.append("from any rank" if source is None else f"from rank {source}")
             details += [] if tag == 0 else ["any tag" if tag is None else f"tag {tag}"]
         elif self.call and form.name == SEND:
-            details += [f"to rank {form.target}"] + [f"tag {self.call.tag}"] * bool(self.call.tag)
+            details.append(
+                f"to rank {form.target}, tag {self.call.tag}" if self.call.tag else f"to rank {form.target}"
+            )
         else:
             named = {"op": form.op, "root": form.root, "counts": form.counts or None, "shape": form.shape}
             named["key"] = form.key and repr(form.key)
             details += [f"{name} {value}" for name, value in named.items() if value not in (None, "")]
-            details += [form.options] * bool(form.options)
+            details += [form.options] if form.options else []
         return f"{form.name}({', '.join(details)}) at {self.site}"
 
 
@@ -75,10 +78,14 @@ class Call:
     sequence: int  # in its group, or between its two ranks; from 1
     number: int  # the same in every run, for random draws
     tag: int = 0
-    entries: list[Entry] = field(default_factory=list)
-    unplanned: list[Entry] = field(default_factory=list)  # admitted before its counts were known
     plan: Plan | None = None
+    entries: list[Entry] = field(default_factory=list)
+    unplanned: Sequence[Entry] = ()  # admitted before its counts were known
     disputed: bool = False  # its ranks disagree, so it goes no further
+    timed: TimedCall | None = None  # while it is in the timer
+    started: dict[int, Entry] = field(default_factory=dict)  # by rank, in the order of emulated time
+    ended: int = 0  # of its members
+    last_entered: float | None = None  # once all its members have
 
     def __str__(self) -> str:
         group = self.form.group
@@ -86,6 +93,18 @@ class Call:
         if self.form.name == SEND:
             return f"message {self.sequence} between ranks {self.members[0]} and {self.members[-1]}{named}"
         return f"call {self.sequence}" + (f" of the group {list(group.members)}" if group.members else named)
+
+    def latest_entry(self) -> float:
+        """When the last of its ranks so far entered it."""
+        if self.last_entered is not None:
+            return self.last_entered
+        latest, entered = 0.0, 0
+        for entry in self.entries:
+            if entry.entered is not None:
+                latest, entered = entry.entered if entry.entered > latest else latest, entered + 1
+        if entered == len(self.members):
+            self.last_entered = latest
+        return latest
 
     def is_known_from(self, entries: Sequence[Entry]) -> bool:
         """Whether the last of these entries makes its counts known."""
@@ -95,62 +114,98 @@ class Call:
         return len(entries) == len(self.members) if form.name == "all_to_all" else bool(form.counts)
 
 
+@dataclass(eq=False, slots=True)
+class Series:
+    """One rank's collectives, or sends, of one form. What they have in common is worked out once."""
+
+    form: Form  # one object for all ranks
+    members: Sequence[int]
+    sequence: Iterator[int]  # shared by all that the rank does in the group, or sends to the one rank there
+    first_number: int
+    incomplete: dict[int, Call] | None  # the group's collectives that some have yet to enter, by sequence
+    plan: Callable[[], Plan | None] = lambda: None  # if it is the same at any time
+
+
 class Calls:
     """The n-th collective of each member of a group is one call."""
 
     def __init__(self, planner: Planner, tables: CallTables, conditions: Conditions, proved: bool) -> None:
         self._planner, self._tables, self._proved = planner, tables, proved
         self._everyone, self._first_number = range(len(conditions.calls)), conditions.calls[0]
-        self._made: Counter[Hashable] = Counter()
+        self._series: dict[tuple[int, Form], Series] = {}
+        self._forms: dict[Form, Form] = {}
+        self._sequences: dict[Hashable, Iterator[int]] = {}
         self.spec = lru_cache(maxsize=1024)(self._make_spec)
         self._plans = WeakValueDictionary[Hashable, Plan]()  # quicker than the planner for calls that repeat
-        self.incomplete: dict[tuple[Communicator, int], Call] = {}  # collectives that some have yet to enter
+        self.incomplete: dict[Communicator, dict[int, Call]] = {}
         self.warnings: dict[str, None] = {}
         self.disputes: list[MismatchError] = []  # in the order of the host
 
-    def enter(self, entry: Entry, tag: int = 0) -> Entry:
-        """Give a rank's next collective or send its call."""
-        form, group = entry.form, entry.form.group
-        line = (form.source, form.target) if form.name == SEND else None
-        sequence = self._made[entry.rank, group, line] = self._made[entry.rank, group, line] + 1
-        call = None if line else self.incomplete.get((group, sequence))
+    def series(self, rank: int, form: Form) -> Series:
+        if (series := self._series.get((rank, form))) is None:
+            form, group = self._forms.setdefault(form, form), form.group
+            line = (form.source, form.target) if form.name == SEND else None
+            series = self._series[rank, form] = Series(
+                form,
+                sorted(set(line)) if line else group.members or self._everyone,
+                self._sequences.setdefault((rank, group, line), count(1)),
+                _first_number(group, line) + self._first_number,
+                None if line else self.incomplete.setdefault(group, {}),
+            )
+        return series
+
+    def enter(self, entry: Entry, tag: int = 0, series: Series | None = None) -> Entry:
+        """Give a rank's next collective or send its call. If that is a repeat, it is admitted too."""
+        series = series or self.series(entry.rank, entry.form)
+        form, sequence, incomplete, plan = (
+            series.form,
+            next(series.sequence),
+            series.incomplete,
+            series.plan(),
+        )
+        call = incomplete.get(sequence) if incomplete else None
         if call is None:
-            members = sorted({form.source, form.target}) if line else group.members or self._everyone
-            number = _first_number(group, line) + self._first_number + sequence
-            call = Call(form, members, sequence, number, tag)
-            if not line:
-                self.incomplete[group, sequence] = call
-        entry.call = call
-        call.entries.append(entry)
-        if form != call.form:
-            others = [next(other for other in call.entries if other.form is call.form)]
-            if call.form.counts == () and form.counts:
-                call.form, others = form, call.entries[:-1]
-            for other in others:
-                if not _agree(call, entry, other):
-                    call.disputed = True
-                    self.disputes.append(mismatch(call, entry, other))
-        if not line and len(call.entries) == len(call.members):
-            del self.incomplete[group, sequence]
+            call = Call(form, series.members, sequence, series.first_number + sequence, tag, plan, [entry])
+            if incomplete is not None and len(call.members) > 1:
+                incomplete[sequence] = call
+        else:
+            call.entries.append(entry)
+            if form is not call.form:
+                self._compare(call, entry)
+            if incomplete and len(call.entries) == len(call.members):
+                del incomplete[sequence]
+        entry.form = form
+        entry.call, entry.admitted = call, plan is not None and call.plan is plan and not call.disputed
         return entry
 
-    def admit(self, entry: Entry, conditions: Conditions, time: float) -> list[Entry]:
+    def _compare(self, call: Call, entry: Entry) -> None:
+        others = [next(other for other in call.entries if other.form == call.form)]
+        if call.form.counts == () and entry.form.counts:
+            call.form, others = entry.form, call.entries[:-1]
+        for other in others:
+            if not _agree(call, entry, other):
+                call.disputed = True
+                self.disputes.append(mismatch(call, entry, other))
+
+    def admit(self, entry: Entry, conditions: Conditions, time: float) -> Sequence[Entry]:
         """A rank has come to a call at this time. Plan it if possible, and return who may now run it."""
         call, entry.admitted = entry.call, True
         assert call
         if call.disputed or (entry.form.name == SEND and len(call.members) == 1):  # nothing moves
-            return []
-        call.unplanned.append(entry)
+            return ()
+        ready = call.unplanned = [*call.unplanned, entry]
         if call.plan is None:
-            if not call.is_known_from(call.unplanned):
-                return []
+            if not call.is_known_from(ready):
+                return ()
             counts = call.form.counts
             if counts is not None and call.form.name == "all_to_all":
                 counts = tuple(each.form.counts for each in sorted(call.entries, key=lambda each: each.rank))  # type: ignore[misc]
             call.plan = self._plans.get((call.form, counts)) or self._plan(
                 call.form, counts, conditions.before_entry(entry.rank, time)
             )
-        ready, call.unplanned = call.unplanned, []
+        call.unplanned = ()
+        if conditions.steady and entry.form is call.form and call.form.counts is None:
+            self._series[entry.rank, entry.form].plan = ref(call.plan)
         for each in ready if conditions.faults else ():
             _corrupt(each, call.plan, conditions, time)
         return ready
@@ -194,7 +249,7 @@ class Calls:
 
 
 def receive(rank: int, pattern: Pattern, site: str, like: Form | None = None, open: bool = False) -> Entry:
-    return Entry(rank, like or Form(RECEIVE, pattern.group), site, pattern=pattern, open=open)
+    return Entry(rank, like or Form(RECEIVE, pattern.group), site, None, pattern, open)
 
 
 def mismatch(call: Call, *entries: Entry) -> MismatchError:
@@ -222,7 +277,6 @@ def _agree(call: Call, one: Entry, other: Entry) -> bool:
     return ours.counts == theirs.counts or ours.name == "all_to_all"
 
 
-@lru_cache(maxsize=4096)
 def _first_number(group: Communicator, line: tuple[int, int] | None) -> int:
     """Jitter and stochastic rounding are drawn by it, so its spelling is part of a result's bits."""
     members = group.members and list(group.members)

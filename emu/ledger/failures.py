@@ -74,7 +74,8 @@ def check_nothing_is_left(ledger: Ledger, freed: Collection[tuple[Communicator, 
         for line in inbox.unmatched.values()
         for call in line
     ]
-    for call in (*ledger.calls.incomplete.values(), *messages):
+    collectives = [call for group in ledger.calls.incomplete.values() for call in group.values()]
+    for call in (*collectives, *messages):
         excused = call.form.name == SEND and any((call.form.group, rank) in freed for rank in call.members)
         for entry in call.entries:
             if not (excused or entry.abandoned):

@@ -6,9 +6,9 @@ so its figures and its answers do not depend on the host's scheduler.
 
 from __future__ import annotations
 
-import heapq
 from collections.abc import Callable
 from dataclasses import dataclass
+from heapq import heappop, heappush
 from itertools import count
 from math import inf
 from typing import Any
@@ -25,6 +25,7 @@ from emu.timing.conditions import Conditions, Planted
 from emu.timing.timer import Timer
 
 _ALARM, _ARRIVAL, _RANK, _TIMEOUT = range(4)  # at one instant, in this order
+_new = tuple.__new__  # makes a named tuple in half the time
 _NOTHING: Any = (inf, -1, -1, 0, None)
 
 
@@ -33,7 +34,7 @@ class Ledger:
     calls: Calls
     conditions: Conditions
     answer: Callable[[int, int, Finding | bool], None]  # a rank, its ticket, and the answer
-    on_start: Callable[[Entry, float], None] = lambda entry, time: None  # its bytes may move from then on
+    on_start: Callable[[Entry, float], None] | None = None  # its bytes may move from then on
     keep: bool = False  # timelines and spans
     race_window: float = 0.0
 
@@ -42,10 +43,12 @@ class Ledger:
         self.start = 0.0 if conditions.steady else conditions.now  # from zero, repeats round alike
         self.timer = Timer(conditions.machine, self.start)
         self.accounts = [Account(rank, self.start) for rank in range(len(conditions.calls))]
-        self.traffic = Traffic(self.timer, conditions, self.keep, self.on_start, self._wake, self._announce)
-        self.timelines = self.traffic.timelines
         self.profile, self.rendezvous = Profile(), Rendezvous(self.calls.warnings)
-        self.unfinished, self.backlog = len(self.accounts), 0
+        self.traffic = Traffic(
+            self.timer, conditions, self.rendezvous, self.keep, self.on_start, self._wake, self._announce
+        )
+        self.timelines = self.traffic.timelines
+        self.unfinished, self._faults = len(self.accounts), conditions.faults
         self.stuck = False  # nothing that has been reported can ever go on
         self.struck: dict[int, Planted] = {}  # ranks that a fault has killed, or frozen for good
         self.killed = False
@@ -66,8 +69,7 @@ class Ledger:
     def note(self, rank: int, event: Compute | Entry | Hold | Withdrawal | Switch | Queued | Finish) -> None:
         account = self.accounts[rank]
         account.events.append(event)
-        self.backlog += 1
-        if self._sleepers.pop(rank, 0.0) and self.timer.now > account.clock:
+        if self._sleepers and self._sleepers.pop(rank, 0.0) and self.timer.now > account.clock:
             account.compute += self.timer.now - account.clock
             self.calls.warnings[
                 f"rank {rank} slept outside any call while others needed time to pass, so some of its sleep "
@@ -75,6 +77,23 @@ class Ledger:
             ] = None
         if not account.scheduled and len(account.events) == 1:
             self._resume(account)
+
+    def note_call(self, compute: float, entry: Entry, waits: bool) -> None:
+        """As `note` of the compute before a call, of its entry, and of a wait for it."""
+        events, first = self.accounts[entry.rank].events, _new(Compute, (compute,)) if compute else entry
+        if events:  # so the rank is awake, and knows what it does next
+            events.append(first)
+        else:
+            self.note(entry.rank, first)
+        if compute:
+            events.append(entry)
+        if waits:
+            events.append(Hold((entry,)))
+
+    @property
+    def backlog(self) -> int:
+        """Events that have been noted, and not yet played."""
+        return sum(len(account.events) for account in self.accounts)
 
     def pass_by(self, rank: int, seconds: float) -> None:
         """A rank has slept for so long in its own code: others may get that far ahead, if they need to."""
@@ -84,48 +103,48 @@ class Ledger:
 
     def run(self) -> None:
         """Go as far as the ranks' reports allow."""
-        timer, agenda, self.stuck = self.timer, self._agenda, False
+        timer, agenda, struck, self.stuck = self.timer, self._agenda, self.struck, False
         limit = min(self._sleepers.values(), default=inf)
         while self.unfinished and not self.killed and self.failed is None:
             horizon, kind, rank, _, subject = agenda[0] if agenda else _NOTHING
-            if (kind == _TIMEOUT and subject.over) or (kind in (_RANK, _ALARM) and rank in self.struck):
-                heapq.heappop(agenda)
+            until = horizon if horizon < self._change else self._change
+            if (kind == _TIMEOUT and subject.over) or (struck and rank in struck and kind in (_RANK, _ALARM)):
+                heappop(agenda)
             elif horizon > limit and timer.idle:
                 return
-            elif ended := timer.advance(min(horizon, self._change, limit)):
+            elif ended := timer.advance(until if until < limit else limit):
                 self.traffic.end(*ended)
-            elif min(horizon, self._change) > limit:
+            elif until > limit:
                 return
             elif horizon == inf and timer.idle and not self._may_recover():
                 self.stuck = True
                 return
             elif self._change <= horizon:
                 self._reach(self._change, 0.0 if self.traffic.timed else min(horizon, limit))
-            elif kind == _ARRIVAL:
-                self.traffic.arrive(heapq.heappop(agenda)[-1])
-            elif kind == _ALARM:
-                heapq.heappop(agenda)[-1]()
-            elif kind == _TIMEOUT:
-                self._release(self.accounts[rank], heapq.heappop(agenda)[-1], None)
-            elif subject.events:
-                heapq.heappop(agenda)
+            elif kind == _RANK:
+                if not subject.events:
+                    return
+                heappop(agenda)
                 event, subject.scheduled = subject.events.popleft(), False
-                self.backlog -= 1
                 self._players[type(event)](subject, event)
                 self._resume(subject)
+            elif kind == _ARRIVAL:
+                self.traffic.arrive(heappop(agenda)[-1])
+            elif kind == _ALARM:
+                heappop(agenda)[-1]()
             else:
-                return
+                self._release(self.accounts[rank], heappop(agenda)[-1], None)
 
     def at(self, time: float, rank: int, action: Callable[[], None]) -> None:
         """Do something for a rank when the time has come, unless a fault has ended it."""
-        heapq.heappush(self._agenda, (time, _ALARM, rank, next(self._order), action))
+        heappush(self._agenda, (time, _ALARM, rank, next(self._order), action))
 
     def _announce(self, message: Call, time: float) -> None:
         if self.race_window:
             time += (
                 self.race_window * np.random.default_rng([self.conditions.seed, 4, message.number]).random()
             )
-        heapq.heappush(
+        heappush(
             self._agenda,
             (max(time, self.timer.now), _ARRIVAL, message.form.source, next(self._order), message),
         )
@@ -140,55 +159,62 @@ class Ledger:
         conditions.apply(self.timer)
         self._change = conditions.next_change(time, unused_until)
         for planted in (planted for planted in conditions.blocked_for_good(time) if planted.fatal):
-            self.struck = dict.fromkeys(planted.ranks, planted) | self.struck
+            for rank in planted.ranks:
+                self.struck.setdefault(rank, planted)
             self.killed |= planted.fault.kind == "kill"
 
     def _resume(self, account: Account) -> None:
         """Put a rank on the agenda, unless its next event belongs to a thread that is held."""
         if account.scheduled or account.finished:
             return
-        if account.holds:
-            event = account.events[0] if account.events else None
-            if event is None or (event.thread if type(event) is Switch else account.thread) in account.holds:
-                return
-        account.clock, account.scheduled, events = max(account.clock, self.timer.now), True, account.events
-        if events and type(events[0]) is Compute and not (account.holds or self.conditions.faults):
-            self.backlog -= 1  # nothing that others do can change it, so it needs no turn of its own
-            self._compute(account, events.popleft())
-        heapq.heappush(self._agenda, (account.clock, _RANK, account.rank, 0, account))
+        events, holds = account.events, account.holds
+        if holds and (
+            not events or (events[0].thread if type(events[0]) is Switch else account.thread) in holds
+        ):
+            return
+        account.scheduled = True
+        if self.timer.now > account.clock:
+            account.clock = self.timer.now
+        if events and type(events[0]) is Compute and not (holds or self._faults):
+            self._compute(
+                account, events.popleft()
+            )  # nothing that others do can change it, so it needs no turn
+        heappush(self._agenda, (account.clock, _RANK, account.rank, 0, account))
 
     # A rank's events
 
     def _compute(self, account: Account, compute: Compute) -> None:
-        end = slowdowns.finish(self.conditions.slowdowns(account.rank), account.clock, compute.seconds)
-        if self.keep and account.clock < end < inf:
-            self.spans.append((account.rank, account.clock, end))
-        end = end if end < inf else account.clock + compute.seconds
-        account.compute, account.clock = account.compute + (end - account.clock), end
+        began = account.clock
+        end = began + compute.seconds
+        if self._faults:
+            end = slowdowns.finish(self.conditions.slowdowns(account.rank), began, compute.seconds)
+        if self.keep and began < end < inf:
+            self.spans.append((account.rank, began, end))
+        account.clock = end if end < inf else began + compute.seconds
+        account.compute += account.clock - began
 
     def _come(self, account: Account, entry: Entry) -> None:
+        events = account.events
         if entry.came is None:
             account.last, account.polled_at = entry, ""
             time = self._delay(entry, account.clock)
             if time > account.clock or entry.rank in self.struck:
-                account.events.appendleft(entry)
-                self.backlog += 1
+                events.appendleft(entry)
                 account.compute, account.clock = account.compute + time - account.clock, time
                 return
         self.profile.call(account, entry.site, entry.form.name)
-        self.rendezvous.note(entry, waits=False)
+        if self.rendezvous.noted or entry.form.should_be_held:
+            self.rendezvous.note(entry, waits=False)
         if not self._enter(entry, account.clock):
             return
-        following = account.events[0] if account.events and not account.scheduled else None
-        if type(following) is Hold and following.ticket is None:
-            self.backlog -= 1  # a blocking call: its wait needs no turn of its own either
-            self._hold(account, account.events.popleft())
+        if events and type(events[0]) is Hold and events[0].ticket is None and not account.scheduled:
+            self._hold(account, events.popleft())  # a blocking call: its wait needs no turn of its own either
 
     def _delay(self, entry: Entry, time: float) -> float:
         """A rank comes to a call. Return when faults let it enter."""
         entry.came, is_collective = time, not entry.pattern and entry.form.name != SEND
         allowed = self.conditions.enter(entry.rank, time) if is_collective else time
-        if self.conditions.faults:  # one may start with this very call
+        if self._faults:  # one may start with this very call
             self._reach(time)
         return allowed
 
@@ -198,7 +224,7 @@ class Ledger:
         if entry.call and entry.call.disputed:
             check_agreement(entry.call, entry)
             return False
-        if not (entry.pattern or entry.admitted):
+        if not (entry.admitted or entry.pattern):
             self.calls.admit(entry, self.conditions, entry.came or 0.0)
         self.traffic.enter(entry)
         return True
@@ -208,7 +234,7 @@ class Ledger:
         if hold.is_poll:
             account.polled_at = hold.site
         if not self._try(account, hold) and hold.timeout is not None:
-            heapq.heappush(
+            heappush(
                 self._agenda, (account.clock + hold.timeout, _TIMEOUT, account.rank, next(self._order), hold)
             )
 
@@ -227,7 +253,7 @@ class Ledger:
 
     def _wake(self, rank: int) -> None:
         account = self.accounts[rank]
-        for hold in list(account.holds.values()):
+        for hold in (*account.holds.values(),):
             if not self._try(account, hold) and hold.is_poll:
                 self._release(account, hold, None)
 
@@ -248,18 +274,20 @@ class Ledger:
     def _release(self, account: Account, hold: Hold, first: int | None, call: Call | None = None) -> None:
         hold.over, now = True, self.timer.now
         account.holds.pop(hold.thread, None)
-        waited = spent = max(now - account.clock, 0.0)
-        if call and spent:
-            waited = min(max(max(entry.entered or 0.0 for entry in call.entries) - account.clock, 0.0), spent)
+        waited = spent = 0.0
+        if now > account.clock:
+            waited = spent = now - account.clock
+            if call and (for_others := call.latest_entry() - account.clock) < spent:
+                waited = for_others if for_others > 0 else 0.0
+            account.clock = now
         if hold.entries:
             entry = hold.entries[first or 0]
             self.profile.wait(account, entry.site, entry.form.name, spent, waited)
-            if hold.ticket is None:
+            if hold.ticket is None and self.rendezvous.noted:
                 self.rendezvous.note(entry, waits=True)
         elif hold.pattern:
             self.profile.call(account, hold.site, "probe")
             self.profile.wait(account, hold.site, "probe", spent, waited)
-        account.clock = max(account.clock, now)
         if hold.ticket is not None and account.rank not in self.struck:
             message = (call.form, call.tag, call.sequence) if call and call.form.name == SEND else None
             self.answer(account.rank, hold.ticket, Finding(account.clock - self.start, spent, first, message))

@@ -47,10 +47,8 @@ class Inbox:
         """Return the message that it takes at once, if any."""
         assert receive.pattern
         source = receive.pattern.source
-        message = _first(
-            self._arrived if receive.open or source is None else self.unmatched[source], receive.pattern
-        )
-        if message:
+        messages = self._arrived if receive.open or source is None else self.unmatched[source]
+        if message := _first(messages, receive.pattern) if messages else None:
             del self.unmatched[message.form.source][message]
             self._arrived.pop(message, None)
         else:
@@ -76,4 +74,7 @@ class Inbox:
 
 
 def _first(messages: Iterable[Call], pattern: Pattern) -> Call | None:
-    return next((message for message in messages if pattern.fits(message.form.source, message.tag)), None)
+    for message in messages:
+        if pattern.fits(message.form.source, message.tag):
+            return message
+    return None

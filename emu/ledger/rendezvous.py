@@ -18,15 +18,15 @@ class Rendezvous:
         self._warnings, self._warned = warnings, False
         self._steps: dict[int, deque[tuple[Entry, bool]]] = defaultdict(deque)  # not yet replayed, by rank
         self._unreached: set[Entry] = set()
-        self._noted = 0
+        self.noted = 0
 
     def note(self, entry: Entry, waits: bool) -> None:
-        if (self._noted or entry.form.should_be_held) and not self._warned:
+        if (self.noted or entry.form.should_be_held) and not self._warned:
             self._steps[entry.rank].append((entry, waits))
             if not waits:
                 self._unreached.add(entry)
-            self._noted += 1
-            if not self._noted % _CHECK_EVERY:
+            self.noted += 1
+            if not self.noted % _CHECK_EVERY:
                 self.check()
 
     def check(self) -> None:

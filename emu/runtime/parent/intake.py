@@ -8,9 +8,9 @@ from typing import Any
 from emu.gpu.ledger import GpuLedger
 from emu.gpu.prices import gpu_of
 from emu.ledger.accounts import Hold, Withdrawal
-from emu.ledger.calls import Calls, Entry, receive
+from emu.ledger.calls import Calls, Entry, Series
 from emu.ledger.ledger import Ledger
-from emu.ledger.records import SEND, Communicator, Compute, Finding, Form, Pattern, Queued, Switch
+from emu.ledger.records import RECEIVE, SEND, Communicator, Compute, Finding, Form, Pattern, Queued, Switch
 from emu.runtime.parent.dispatch import Dispatch
 from emu.runtime.parent.wall import Pacer
 from emu.runtime.protocol import (
@@ -53,7 +53,8 @@ class Intake:
         # If plans and faults depend on when a call is made, it is granted when the ledger comes to it.
         self._in_time = not wall and bool(conditions.faults or conditions.machine.settings.variation_period)
         dispatch.ahead = conditions.steady or not (wall or self._in_time)
-        self._forms: dict[tuple[int, int], Form] = {}  # by rank and key
+        self._series: dict[tuple[int, int], Series] = {}  # by rank and key
+        self._receives: dict[int, tuple[Form, Pattern]] = {}  # by key, with the pattern that it had last
         self._entries: dict[tuple[int, int], Entry] = {}  # not yet waited for, by rank and ticket
         self.owed: set[tuple[int, int] | Entry] = set()  # what ranks wait for that only time can settle
         self.times_owed: set[tuple[int, int] | Entry] = set()  # and where they only ask what time it is
@@ -84,48 +85,55 @@ class Intake:
         return plan.costs, int(plan.schedule.first_op[plan.spec.members.index(rank)]) + flow.step
 
     def _declare(self, rank: int, said: Declare) -> None:
-        form = self._forms[rank, said.key] = said.form
-        node_of = self._processes.layout.node_of
+        form, node_of = said.form, self._processes.layout.node_of
+        if form.name == RECEIVE:
+            self._receives[said.key] = form, Pattern(form.group, None if form.source < 0 else form.source, 0)
+            return
+        self._series[rank, said.key] = self._calls.series(rank, form)
         if form.name == SEND and node_of[rank] != node_of[form.target]:
             self._processes.connect([(rank, form.target)])
 
     def _post(self, rank: int, post: Post) -> None:
-        ticket, key, use, tag, site, compute, waits, due = post
-        form, pacer, time = self._forms[rank, key], self.pacer, self._conditions.now
-        entry = self._calls.enter(Entry(rank, form, site, None, key, use), tag)
-        self._dispatch.reserve(entry)
-        if pacer:
-            time = pacer.emulated(due)
-            entered = time if form.name == SEND else pacer.enter(rank, time)
-            if rank in pacer.struck:
+        ticket, key, use, tag, site, compute, waits, _ = post
+        series = self._series[rank, key]
+        entry = self._calls.enter(Entry(rank, series.form, site, None, None, False, key, use), tag, series)
+        if self.pacer or not entry.admitted or (use >= 0 and entry.form.held):
+            if not self._admit(entry, post):
                 self._entries[rank, ticket] = entry
                 return
+        elif use >= 0:
+            self._dispatch.grant(entry)
+        if not waits:
+            self._entries[rank, ticket] = entry
+        elif use >= 0:
+            self._dispatch.waited(entry)
+        self.ledger.note_call(compute, entry, waits)
+
+    def _admit(self, entry: Entry, post: Post) -> bool:
+        """Plan a call and grant it, unless that must wait for the ledger. False if a fault has struck."""
+        rank, form, pacer = entry.rank, entry.form, self.pacer
+        self._dispatch.reserve(entry)
+        if pacer:
+            time = pacer.emulated(post.due)
+            entered = time if form.name == SEND else pacer.enter(rank, time)
+            if rank in pacer.struck:
+                return False
             if self._conditions.faults and form.name != SEND:
-                self._processes.send(rank, Answer(ticket, pacer.pacing(rank, entered)))
+                self._processes.send(rank, Answer(post.ticket, pacer.pacing(rank, entered)))
             with self._processes.clock.paused():  # planning takes no emulated time
                 ready = self._calls.admit(entry, self._conditions, time)
         else:
-            ready = [] if self._in_time else self._calls.admit(entry, self._conditions, time)
-        if use >= 0 and form.held:
+            ready = () if self._in_time else self._calls.admit(entry, self._conditions, self._conditions.now)
+        if entry.use >= 0 and form.held:
             self.owed.add(entry)
-        elif use >= 0:
+        elif entry.use >= 0:
             for each in ready:
-                self._grant(each, due if len(ready) > 1 else 0.0)
-        self._note(entry, ticket, compute, waits)
-
-    def _note(self, entry: Entry, ticket: int, compute: float, waits: bool) -> None:
-        if compute:
-            self.ledger.note(entry.rank, Compute(compute))
-        self.ledger.note(entry.rank, entry)
-        if waits:
-            self._dispatch.waited(entry)
-            self.ledger.note(entry.rank, Hold((entry,)))
-        else:
-            self._entries[entry.rank, ticket] = entry
+                self._grant(each, post.due if len(ready) > 1 else 0.0)
+        return True
 
     def _start(self, entry: Entry, time: float) -> None:
-        self.owed.discard(entry)
-        if (self._in_time or entry.form.held) and entry.use >= 0:
+        if entry.use >= 0 and (self._in_time or entry.form.held):
+            self.owed.discard(entry)
             since = time - self.ledger.start + self._conditions.now
             self._grant(entry, self.pacer.host(since) if self.pacer else 0.0)
 
@@ -137,9 +145,13 @@ class Intake:
 
     def _listen(self, rank: int, said: Listen) -> None:
         ticket, key, tag, is_open, site, compute, waits = said
-        form = self._forms[rank, key]
-        pattern = Pattern(form.group, None if form.source < 0 else form.source, tag)
-        self._note(receive(rank, pattern, site, form, is_open), ticket, compute, waits)
+        form, pattern = self._receives[key]
+        if pattern.tag != tag:
+            form, pattern = self._receives[key] = form, Pattern(pattern.group, pattern.source, tag)
+        entry = Entry(rank, form, site, None, pattern, is_open)
+        if not waits:
+            self._entries[rank, ticket] = entry
+        self.ledger.note_call(compute, entry, waits)
 
     def _wait(self, rank: int, said: Wait) -> None:
         entry = self._entries.pop((rank, said.ticket))
