@@ -226,7 +226,7 @@ class GpuLedger(Ledger):
             since = min(max(wanted, host.charged_until), since)
         self._count_compute(account, since)
         self.profile.call(account, entry.site, entry.form.name)
-        last = max(each.entered or 0.0 for each in entry.call.entries) if entry.call else 0.0
+        last = entry.call.latest_entry() if entry.call else 0.0
         spent, host.charged_until = self.now - since, self.now
         self.profile.wait(account, entry.site, entry.form.name, spent, min(max(last - since, 0.0), spent))
 

@@ -3,13 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from emu.common.collector import without_collector
 from emu.common.compiling import compiled
 from emu.timing import events
 
-Loop = Callable[[events.Tables, float, bool], int]
+
+class Loops(NamedTuple):
+    """The ways into the event loop. Each takes the tables as `prepare` returns them."""
+
+    advance: Callable[[Any, float, bool], int]
+    arrive: Callable[[Any, int, int, float], None]
+    prepare: Callable[[events.Tables], Any]
+
+
+def plain(tables: events.Tables) -> events.Tables:
+    """Plain Python reads a memoryview's cells several times faster than an array's."""
+    return events.Tables(*(table.data for table in tables))
+
+
+INTERPRETED = Loops(events.advance, events.arrive, plain)
 
 # Loading Numba and the cached loop takes about as long as interpreting this many operations.
 WORTH_COMPILING = 40_000
@@ -23,10 +37,17 @@ def note_work(operations: int) -> bool:
     return _operations > WORTH_COMPILING
 
 
-def advance(tables: events.Tables) -> Loop:
+def loops(tables: events.Tables) -> Loops:
     """For tables of these types. Numba would otherwise look the types up at each call, which takes 20 µs."""
     with without_collector():
-        from numba import typeof
+        from numba import types
 
-        loop: Any = compiled(events.advance)
-        return loop.compile(tuple(map(typeof, (tables, 0.0, True))))
+        from emu.timing import packing
+
+        packed = packing.type_of(tables)
+        advance, arrive = (cast(Any, compiled(loop)) for loop in (events.advance, events.arrive))
+        return Loops(
+            advance.compile((packed, types.float64, types.boolean)),
+            arrive.compile((packed, types.int64, types.int64, types.float64)),
+            packing.pack,
+        )

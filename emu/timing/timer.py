@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from dataclasses import dataclass
 from math import inf
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,12 +17,22 @@ from emu.timing import compiled, events
 from emu.timing.costs import Costs
 from emu.timing.events import Tables
 
-_KEPT_OPERATIONS = 20_000  # the rows of a call up to this size are kept, ready for its next time
+_KEPT_OPERATIONS = 20_000  # the rows of a call up to this size are kept, ready for its next time,
+_PLACES = 8  # with the way to each of so many places in the tables
 # A call's operations, its messages and its lanes all take rows from the same first one on.
 _CALL_TABLES = Tables._fields[: Tables._fields.index("core")]
 
 
-@dataclass(eq=False)
+class _Columns(NamedTuple):
+    """What a call brings to the tables, as if it began at row 0."""
+
+    by_name: dict[str, np.ndarray]
+    copies: dict[
+        int, list[tuple[memoryview, memoryview]]
+    ]  # by first row: the bytes to fill, and their source
+
+
+@dataclass(eq=False, slots=True)
 class TimedCall:
     """One call in the timer. Ranks here are numbered as in its schedule."""
 
@@ -75,20 +86,16 @@ class Timer:
         )
         self._calls: dict[int, TimedCall] = {}  # by their first rows
         self._gaps = [(0, 2**62)]  # the free rows, in order
-        self._kept: WeakKeyDictionary[Costs, dict[str, np.ndarray]] = WeakKeyDictionary()
+        self._kept: WeakKeyDictionary[Costs, _Columns] = WeakKeyDictionary()
         self._flow_count = self._hop_count = 0
         self._flows: dict[bytes, int] = {}
         self._unlisted: Costs | None = None  # the first call, whose flows are listed only if a second comes
         self._paused: dict[int, float] = {}
-        self._compiled = False
-        self._loop: compiled.Loop | None = None
+        self._loops = compiled.INTERPRETED
         self._borrowing = False  # whether the tables are still the first call's own columns
         self._copied: tuple[int, object] = (0, None)  # the latest call's first row, and its columns
+        self.now = now
         self._use()
-
-    @property
-    def now(self) -> float:
-        return self._plain.now[0]
 
     @property
     def idle(self) -> bool:
@@ -98,10 +105,26 @@ class Timer:
 
     def add(self, costs: Costs, jitter: np.ndarray | None = None) -> TimedCall:
         """Enter a call. None of its ranks moves until it is started."""
-        rows = self._take_rows(len(costs.schedule))
-        columns = self._kept.get(costs) or self._columns(costs)
-        if len(costs.schedule) <= _KEPT_OPERATIONS:
-            self._kept[costs] = columns
+        operations = len(costs.role)
+        rows, kept = self._take_rows(operations), self._kept.get(costs)
+        if kept and jitter is None and (copies := kept.copies.get(rows.start)):
+            for target, source in copies:
+                target[:] = source
+            self._copied, columns = (0, None), kept.by_name
+        else:
+            columns = self._enter(costs, kept, rows, jitter)
+        if self._loops is compiled.INTERPRETED and compiled.note_work(operations):
+            self._loops = compiled.loops(self._arrays)
+            self._use()
+        self._calls[rows.start] = call = TimedCall(costs, rows, columns["latency"])
+        return call
+
+    def _enter(
+        self, costs: Costs, kept: _Columns | None, rows: slice, jitter: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
+        columns = kept.by_name if kept else self._columns(costs)
+        if not kept and len(costs.schedule) <= _KEPT_OPERATIONS:
+            self._kept[costs] = _Columns(columns, {})
         if jitter is not None:
             columns = columns | {"latency": costs.latency + jitter}
         if len(self._arrays.role):
@@ -109,12 +132,26 @@ class Timer:
         else:
             self._borrow(columns)
         self._arrays.when[rows] = self._arrays.held_by[rows] = -1
-        self._compiled = compiled.note_work(len(costs.schedule))
-        self._calls[rows.start] = call = TimedCall(costs, rows, columns["latency"])
-        return call
+        if kept and jitter is None and len(kept.copies) < _PLACES:
+            kept.copies[rows.start] = self._copies(columns, rows)
+        return columns
+
+    def _copies(self, columns: dict[str, np.ndarray], rows: slice) -> list[tuple[memoryview, memoryview]]:
+        """What puts the call that has just been entered at the same rows again, in a tenth of the time."""
+        t, first = self._arrays, rows.start
+        lanes = t.lane[first : first + len(columns["lane"])]
+        sources = columns | {
+            "lane": lanes.copy(),
+            "when": t.when[rows].copy(),
+            "held_by": t.held_by[rows].copy(),
+        }
+        return [
+            (getattr(t, name)[first : first + len(source)].data.cast("B"), source.data.cast("B"))
+            for name, source in sources.items()
+            if len(source)
+        ]
 
     def _columns(self, costs: Costs) -> dict[str, np.ndarray]:
-        """What a call brings to the tables, as if it began at row 0."""
         schedule, flows = costs.schedule, self._flows_of(costs)
         columns = {
             "role": costs.role,
@@ -154,28 +191,22 @@ class Timer:
     def start(self, call: TimedCall, rank: int, time: float) -> None:
         """One rank enters the call, at a time that is not past."""
         first = call.costs.schedule.first_op.item(rank)
-        events.arrive(self._plain, call.rows.start, first, max(time, self.now))
+        self._arrive(self._tables, call.rows.start, first, time if time > self.now else self.now)
 
     def advance(self, until: float = inf) -> tuple[TimedCall, int] | None:
         """Run until a rank finishes a call, and say which; or up to `until`; or until nothing can move."""
-        lane = self._run(until, True)
+        lane = self._advance(self._tables, until, True)
+        self.now = self._now[0]
         if lane < 0:
             return None
-        first = self._plain.lane[lane, events.BASE]
+        first = self._lane[lane, events.BASE]
         call = self._calls[first]
-        return call, call.costs.schedule.rank.item(self._plain.lane[lane, events.LAST] - first)
+        return call, call.costs.schedule.rank.item(self._lane[lane, events.LAST] - first)
 
     def run(self, until: float = inf) -> None:
         """As `advance`, without stopping for ranks that finish."""
-        self._run(until, False)
-
-    def _run(self, until: float, stop: bool) -> int:
-        t = self._plain
-        due = t.count[events.CHANGES] or (t.count[events.HEAP_SIZE] and t.heap_time[0] <= until)
-        if not (self._compiled and due):
-            return events.advance(t, until, stop)
-        self._loop = self._loop or compiled.advance(self._arrays)
-        return self._loop(self._arrays, float(until), stop)
+        self._advance(self._tables, until, False)
+        self.now = self._now[0]
 
     def times(self, call: TimedCall) -> np.ndarray:
         """For each operation, the moments that `events` names; -1 where it has not come so far."""
@@ -219,9 +250,14 @@ class Timer:
 
     def _take_rows(self, count: int) -> slice:
         """The first that are free."""
-        at = next(at for at, (start, stop) in enumerate(self._gaps) if stop - start >= count)
-        start, stop = self._gaps[at]
-        self._gaps[at : at + 1] = [(start + count, stop)] * (start + count < stop)
+        gaps, at = self._gaps, 0
+        while gaps[at][1] - gaps[at][0] < count:
+            at += 1
+        start, stop = gaps[at]
+        if start + count < stop:
+            gaps[at] = (start + count, stop)
+        else:
+            del gaps[at]
         return slice(start, start + count)
 
     def _flows_of(self, costs: Costs) -> np.ndarray | None:
@@ -265,8 +301,12 @@ class Timer:
 
     def _use(self, **tables: np.ndarray) -> None:
         self._arrays = self._arrays._replace(**tables)
-        # Plain Python reads a memoryview's cells several times faster than an array's.
-        self._plain = Tables(*(table.data for table in self._arrays))
+        self._plain = compiled.plain(self._arrays)
+        self._now, self._lane = self._plain.now, self._plain.lane
+        self._advance, self._arrive, prepare = self._loops
+        self._tables = prepare(self._arrays)
+        for kept in self._kept.values() if "role" in tables else ():
+            kept.copies.clear()
 
 
 def _lanes(costs: Costs) -> np.ndarray:
