@@ -17,15 +17,43 @@ from emu.common.textfiles import check_outputs, descriptor_of
 if TYPE_CHECKING:
     from emu.calibration.scenario import Calibration
 
+# `emu diagnose` takes these too.
+Logs = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="FILE...",
+        help="Logs of nccl-tests, the OSU or Intel MPI benchmarks, Gloo or DeepSpeed; or CSV files.",
+    ),
+]
+Algorithm = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Use the rows of this algorithm, as the file spells it."),
+]
+AssumeAlgorithm = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="The algorithm that ran where the rows do not say, or the library, as openmpi.",
+    ),
+]
+Nodes = Annotated[
+    list[int] | None,
+    typer.Option(
+        metavar="N",
+        help="The nodes that ran, where a log does not say. Give it once, or once for each such log.",
+    ),
+]
+RanksPerNode = Annotated[
+    list[int] | None, typer.Option(metavar="N", help="The ranks on each node, where a log does not say.")
+]
+Buffer = Annotated[
+    str | None,
+    typer.Option(metavar="host|gpu", help="Use the latency and bandwidth rows of this memory."),
+]
+
 
 def calibrate_command(
-    files: Annotated[
-        list[Path],
-        typer.Argument(
-            metavar="FILE...",
-            help="Logs of nccl-tests, the OSU or Intel MPI benchmarks, Gloo or DeepSpeed; or CSV files.",
-        ),
-    ],
+    files: Logs,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The scenario to write.")],
     machine: Annotated[
         str | None,
@@ -34,31 +62,11 @@ def calibrate_command(
             help="Start from this machine and keep its structure. Default: one that the logs suggest.",
         ),
     ] = None,
-    algorithm: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Use the rows of this algorithm, as the file spells it."),
-    ] = None,
-    assume_algorithm: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="The algorithm that ran where the rows do not say, or the library, as openmpi.",
-        ),
-    ] = None,
-    nodes: Annotated[
-        list[int] | None,
-        typer.Option(
-            metavar="N",
-            help="The nodes that ran, where a log does not say. Give it once, or once for each such log.",
-        ),
-    ] = None,
-    ranks_per_node: Annotated[
-        list[int] | None, typer.Option(metavar="N", help="The ranks on each node, where a log does not say.")
-    ] = None,
-    buffer: Annotated[
-        str | None,
-        typer.Option(metavar="host|gpu", help="Use the latency and bandwidth rows of this memory."),
-    ] = None,
+    algorithm: Algorithm = None,
+    assume_algorithm: AssumeAlgorithm = None,
+    nodes: Nodes = None,
+    ranks_per_node: RanksPerNode = None,
+    buffer: Buffer = None,
     table: Annotated[
         bool,
         typer.Option(help="Allow tables of costs by size. Without them, fit plain rates and delays alone."),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import emu
-from emu.calibration.fit import rivals, trials
+from emu.calibration.fit import rivals, sampling, trials
 from emu.common.units import parse_rate, parse_time
 
 SIZES = [4**power for power in range(3, 14)]
@@ -100,7 +100,7 @@ def test_an_outlier_does_not_bend_the_fit(logs):
 
 
 def test_huge_runs_are_timed_at_a_few_sizes_and_fitted_at_all(logs, monkeypatch):
-    monkeypatch.setattr(trials, "_EFFORT_A_ROW", trials.THOROUGH // 4)
+    monkeypatch.setattr(sampling, "EFFORT_A_ROW", trials.THOROUGH // 4)
     rows = logs.measured({"bandwidth": "25 Gbit/s"}, [4], SIZES)
     scenario = emu.calibrate(logs.write(logs.csv(rows))).scenario
     estimated = [line for line in scenario["calibration"]["residuals"] if "estimated" in line]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import groupby
 
 import numpy as np
 
 from emu.calibration.fit.description import Description
 from emu.calibration.fit.figures import Figure, Figures
 from emu.calibration.fit.priors import FACTORS
+from emu.calibration.fit.sampling import sweeps_of
 from emu.calibration.fit.solver import LINE, NOISE, Fit, Solver
 from emu.calibration.fit.timings import BULK, Timing
 from emu.calibration.fit.trial import Trial
@@ -87,10 +87,7 @@ def _can_show(figure: Figure, figures: Figures) -> bool:
 
 def shows_a_rate(rows: list[Timing]) -> bool:
     """Whether, in some sweep, the bytes make up a fair share of the largest size's time."""
-    for _, sweep in groupby(
-        sorted(rows, key=lambda row: (row.shape, row.call)), lambda row: (row.shape, row.call)
-    ):
-        *smaller, largest = sweep
+    for *smaller, largest in sweeps_of(rows):
         if not smaller and largest.size >= BULK:  # then only the size itself can be judged
             return True
         # Inside one packet, a time that grows shows the library's protocols and not the link.
