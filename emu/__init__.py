@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from emu.api import check, predict, run, train, tune
     from emu.calibration.calibrate import calibrate
     from emu.cluster import Cluster
+    from emu.diagnosis.diagnose import diagnose
     from emu.integrations.assertions import assert_correct
     from emu.reports.results import Results
     from emu.results import Job, Result
@@ -40,6 +41,7 @@ _HOMES = {
     "emu.api": ("check", "predict", "run", "train", "tune"),
     "emu.calibration.calibrate": ("calibrate",),
     "emu.cluster": ("Cluster",),
+    "emu.diagnosis.diagnose": ("diagnose",),
     "emu.integrations.assertions": ("assert_correct",),
     "emu.reports.results": ("Results",),
     "emu.results": ("Job", "Result"),
@@ -74,6 +76,7 @@ __all__ = [
     "broadcast",
     "calibrate",
     "check",
+    "diagnose",
     "fold",
     "predict",
     "reduce",

@@ -21,6 +21,7 @@ COMMANDS = {
     "exec": "scripts",
     "train": "sweeps",
     "calibrate": "calibrate",
+    "diagnose": "diagnose",
     "bench": "bench",
     "report": "stored",
     "compare": "stored",

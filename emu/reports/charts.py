@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from emu.common.units import show_time
-from emu.reports.cells import counted
+from emu.common.units import show_size, show_time
+from emu.reports.cells import counted, show
 from emu.reports.settings import Setting, SweptSettings, grouped, phrases
 from emu.results import Runs
 
@@ -51,6 +51,8 @@ ERROR = Axis("relative error", lambda error: f"{error:.1e}".replace(".0e", "e") 
 
 def charts(runs: Runs) -> list[Chart]:
     """All that the result has."""
+    if runs.command == "diagnose":
+        return _measured(runs)
     settings = SweptSettings.of(runs)
     swept = [chart for family in _swept(runs, settings)[:MAX_AXES] for chart in family]
     return swept + _errors(runs, settings) + _curves(runs, settings)
@@ -58,6 +60,8 @@ def charts(runs: Runs) -> list[Chart]:
 
 def main_charts(runs: Runs) -> list[Chart]:
     """Those that make one figure. There are none if no quantity was swept or followed over time."""
+    if runs.command == "diagnose":
+        return _measured(runs)[:_MAX_PANELS]
     settings = SweptSettings.of(runs)
     if not (families := _swept(runs, settings)):
         return _curves(runs, settings) or _errors(runs, settings)
@@ -108,6 +112,21 @@ def _panels(settings: SweptSettings, x: Setting) -> list[Setting]:
         if tangled and setting not in (x, *panels) and len(grouped(rows, [*panels, setting])) <= _MAX_PANELS:
             panels.append(setting)
     return panels
+
+
+def _measured(runs: Runs) -> list[Chart]:
+    """A panel for each sweep of a log."""
+    sweeps: dict[str, list[tuple[str, Any, Any]]] = defaultdict(list)
+    x = Axis("size", show_size, 2, swept=True)
+    for run in runs:
+        shape = f"{run.nodes} × {(run.ranks or 0) // (run.nodes or 1)}"
+        sweeps[f"{show(run.get('collective'))} by {show(run.label)} on {shape}"] += [
+            ("measured", run.get("size_bytes"), run.get("measured_s")),
+            ("expected", run.get("size_bytes"), run.time_s),
+            ("most to expect", run.get("size_bytes"), run.range_s and run.range_s[1]),
+        ]
+    found = [Chart(x, TIME, _series(points, x, TIME), panel) for panel, points in sweeps.items()]
+    return [chart for chart in found if chart.series]
 
 
 def _errors(runs: Runs, settings: SweptSettings) -> list[Chart]:

@@ -31,6 +31,13 @@ def outcomes(runs: Runs) -> Iterator[Column]:
             return []
         return [Column(title, [ABSENT if value is None else shown(value) for value in values], numeric)]
 
+    if runs.command == "diagnose":
+        yield from column("measured", "measured_s", show_time)
+        yield from column("expected", "time_s", show_time)
+        yield from column("likely time", "range_s", lambda ends: " to ".join(map(show_time, ends)))
+        yield from column("measured over expected", _over_expected, "{:.2f}".format)
+        yield from column("falls short", lambda run: run.status == "unmet", _yes, False)
+        return
     checking, tuning = runs.command == "check", runs.command == "tune"
     if tuning:
         yield from column("winner", Contest.of, lambda contest: contest.winner, False)
@@ -98,6 +105,10 @@ def profile(run: Record, most: int) -> list[Column]:
         Column(title, [_part_of_a_time(site[key]) for site in sites], True) for key, title in parts.items()
     ]
     return table if any(site["calls"] for site in sites) else []
+
+
+def _over_expected(run: Record) -> float | None:
+    return run.get("measured_s") / run.time_s if run.time_s and run.get("measured_s") else None
 
 
 def _part_of_a_time(seconds: float) -> str:

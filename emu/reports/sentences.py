@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import shlex
 from typing import Any
 
 from emu.common.units import show_size, show_time
@@ -47,7 +49,7 @@ def _call(runs: Runs) -> str:
 
 def _sources(runs: Runs) -> list[str]:
     clock, dilations = shared(runs, "clock"), sorted({run.dilation for run in runs if run.dilation})
-    if runs.command in ("predict", "tune"):
+    if runs.command in ("predict", "tune", "diagnose"):
         found = ["predicted without running any rank"]
     elif clock == "wall" and dilations:
         span = " to ".join(f"{value:g}" for value in dict.fromkeys((dilations[0], dilations[-1])))
@@ -58,6 +60,25 @@ def _sources(runs: Runs) -> list[str]:
         least = "at least " if len(set(sampled)) > 1 else ""
         found.append(f"errors estimated from a sample of {least}{min(sampled):,} elements")
     return found
+
+
+def diagnosis(runs: Runs) -> list[tuple[str, str]]:
+    """Paragraphs: what was found, and then each cause. Each has the options that reproduce it, if any."""
+    paragraphs = [(finding, "") for finding in runs.findings]
+    for number, cause in enumerate(runs.causes, 1):
+        text = f"{number}. {cause['text']} These options come within {percent(cause['misfit'])} of the log:"
+        settings = (shlex.quote(f"{key}={as_setting(value)}") for key, value in cause["set"].items())
+        paragraphs.append((text, " ".join(f"--set {setting}" for setting in settings)))
+    return [(printable(text), printable(options)) for text, options in paragraphs]
+
+
+def as_setting(value: Any) -> str:
+    """As `--set` takes it."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}={as_setting(item)}" for key, item in value.items()) + "}"
+    return (
+        f"[{','.join(map(as_setting, value))}]" if isinstance(value, list) else json.dumps(value).strip('"')
+    )
 
 
 def fault_notes(run: Record) -> list[str]:

@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 from emu.common.textfiles import read_text
 from emu.errors import ScenarioError
 from emu.results.machine import MachineFacts
+from emu.results.parts import Cause
 from emu.results.record import Record
 from emu.results.runs import FORMAT, Runs, kind_of
 from emu.scenario.expect import describe
@@ -29,6 +30,8 @@ class _StoredResults(TypedDict):
     command: str
     heading: NotRequired[str | None]
     interrupted: NotRequired[bool]
+    findings: NotRequired[list[str]]
+    causes: NotRequired[list[Cause]]
     scenario: dict[str, Any]
     machines: NotRequired[Annotated[list[MachineFacts], Field(max_length=100)]]
     runs: Annotated[list[dict[str, Any]], Field(max_length=MAX_POINTS)]

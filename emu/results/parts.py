@@ -22,6 +22,14 @@ class Failure(TypedDict):
     message: str
 
 
+class Cause(TypedDict):
+    """A change to the machine that would explain a log."""
+
+    text: str
+    set: dict[str, Any]  # keys and values, as `--set` takes them
+    misfit: Amount  # how far the changed machine typically still is from the log, as a share
+
+
 class FaultReport(TypedDict):
     kind: str
     rank: Whole | None

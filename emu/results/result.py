@@ -28,6 +28,7 @@ class Result(Record):
     predicted_s: Amount | None = about("The computed time. On the virtual clock it equals `time_s`.")
     lower_bound_s: Amount | None = about("No algorithm could be faster than this. It leaves out latency.")
     extrapolated: bool | None = about("True if the row lies outside what the calibration measured.")
+    measured_s: Amount | None = about("Under `diagnose`: the time in the log. `time_s` is the expected one.")
     algbw_GBps: Amount | None = about("The size divided by the time.")
     busbw_GBps: Amount | None = about("The bus bandwidth, as nccl-tests defines it for this collective.")
     network_bytes: Whole | None = about("The bytes of payload that one call sends between nodes.")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from emu.results.job import Job
+from emu.results.parts import Cause
 from emu.results.record import Record
 from emu.results.result import Result
 from emu.results.stored import to_json
@@ -38,6 +39,8 @@ class Runs(list[Any]):
         self.heading = ""  # the cluster in words, if all runs share one
         self.emu_version = VERSION
         self.machines: list[MachineFacts] = []  # the first few that the runs used, if a report draws them
+        self.findings: list[str] = []  # of a diagnosis: where the log falls short, in words
+        self.causes: list[Cause] = []  # and what would explain that, best first
 
     @property
     def runs(self) -> list[Any]:
@@ -48,12 +51,14 @@ class Runs(list[Any]):
         return 130 if self.interrupted else max((run.exit_status for run in self), default=0)
 
     def as_dict(self) -> dict[str, Any]:
+        diagnosis = {"findings": self.findings, "causes": to_json(self.causes)}
         return {
             "format": FORMAT,
             "emu_version": self.emu_version,
             "command": self.command,
             "heading": self.heading,
             "interrupted": self.interrupted,
+            **(diagnosis if self.command == "diagnose" else {}),
             "scenario": to_json(self.scenario),
             "machines": to_json(self.machines),
             "runs": [run.as_dict() for run in self],
@@ -73,4 +78,5 @@ class Runs(list[Any]):
         results = cls(rows, stored["scenario"], stored["command"])
         results.heading, results.interrupted = stored.get("heading") or "", stored.get("interrupted", False)
         results.emu_version, results.machines = stored["emu_version"], stored.get("machines", [])
+        results.findings, results.causes = stored.get("findings", []), stored.get("causes", [])
         return results

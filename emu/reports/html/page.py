@@ -32,6 +32,10 @@ def as_html(runs: Runs) -> str:
     table = html_table(columns.table(runs), MAX_ROWS, bad) + _first(MAX_ROWS, len(runs))
     sections = {
         "Which algorithm to use": _winners(runs),
+        "Diagnosis": "".join(
+            f"<p>{text(words)} <code>{text(options)}</code></p>"
+            for words, options in sentences.diagnosis(runs)
+        ),
         "Runs": table + "".join(f'<p class="note">{text(note)}</p>' for note in notes[:MAX_BARS]),
         "Charts": _charts(runs),
         "Where the time goes": _bars(runs, names),

@@ -19,6 +19,10 @@ def as_text(runs: Runs) -> str:
     table = columns.table(runs)
     if runs.command == "tune":
         below = _advice(runs)
+    elif runs.command == "diagnose":
+        below = [
+            f"{fill(text, _WIDTH)}\n   {options}".rstrip() for text, options in sentences.diagnosis(runs)
+        ]
     elif sum(map(bool, said := list(map(sentences.sentence, runs)))) <= MAX_SENTENCES:
         below = [_numbered(said), *_profiles(runs)]
     else:
