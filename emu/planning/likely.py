@@ -19,9 +19,9 @@ def spent_on(critical_path: dict[str, float]) -> Spent:
 def range_of_call(result: Result) -> list[float] | None:
     if result.library in (None, NONE) or not result.critical_path:
         return None
-    low, high = _likely(result, spent_on(result.critical_path))
+    low, high = _likely(result, spent_on(result.critical_path), result.lower_bound_s or 0.0)
     lost = result.critical_path["fault_s"]
-    return [max(low, min(result.lower_bound_s or 0.0, high)) + lost, high + lost]
+    return [low + lost, high + lost]
 
 
 def range_of_program(row: Record) -> list[float] | None:
@@ -34,6 +34,6 @@ def range_of_program(row: Record) -> list[float] | None:
     return [seconds - rest + min(low for low, _ in ends), seconds - rest + max(high for _, high in ends)]
 
 
-def _likely(row: Record, spent: Spent) -> list[float]:
+def _likely(row: Record, spent: Spent, bound: float = 0.0) -> list[float]:
     assert row.library and row.transport
-    return likely(spent, row.library, row.transport, row.nodes or 1)
+    return likely(spent, row.library, row.transport, row.nodes or 1, bound)

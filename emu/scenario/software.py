@@ -13,9 +13,10 @@ from emu.common.names import nearest, plain
 from emu.common.units import parse_size
 from emu.errors import ScenarioError
 from emu.scenario.fields import Factor, Field, Moment, Section, reader
+from emu.scenario.levels import Level
 from emu.schedule.collectives import COLLECTIVES, Goal, usual_spelling
 from emu.search.registry import names
-from emu.software.libraries import LIBRARIES, NONE, ON_GPUS
+from emu.software.libraries import AMPERE, LIBRARIES, NONE, ON_GPUS
 from emu.software.stack import Installed
 from emu.software.transports import FAST_NIC, TRANSPORTS
 
@@ -98,10 +99,11 @@ TransportName = Annotated[str, *_names("transport", [*TRANSPORTS])]
 
 
 def installed(
-    library: str | None, transport: str | None, levels: Sequence[str], nic: float, written: Collection[str]
+    library: str | None, transport: str | None, levels: Sequence[Level], nic: float, written: Collection[str]
 ) -> Installed:
     """`written` are the keys of the scenario itself, and not of its preset or its node file."""
-    has_gpus = "gpu" in levels
+    gpus = next((level for level in levels if level.name == "gpu"), None)
+    has_gpus, link = gpus is not None, float(np.max(gpus.link_bandwidth or 0)) if gpus else 0.0
     if library in ON_GPUS and not has_gpus:
         if "library" in written:
             raise ValueError(
@@ -112,9 +114,8 @@ def installed(
     if library is None:
         library = "nccl" if has_gpus else "mpich" if levels else NONE
     transport = transport or ("infiniband" if nic >= FAST_NIC else "tcp")
-    return Installed(
-        library, transport, "library" in written, "transport" in written, has_gpus, "preset" in written
-    )
+    named = "library" in written, "transport" in written
+    return Installed(library, transport, *named, has_gpus, "preset" in written, AMPERE[0] < link <= AMPERE[1])
 
 
 def size_for_passes(goal: Goal, item_bytes: float) -> float:

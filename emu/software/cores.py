@@ -10,7 +10,8 @@ class Cores(NamedTuple):
     growth: float  # the power of the memory's rate that it follows
 
 
-CORES = Cores(5.6e9, 0.65)
+CORES = Cores(4.25e9, 0.54)
+HOST_CORE = 6e9  # of the CPU beside a GPU: as beside the newest memory
 _OLDEST_SOCKET, _USUAL_SOCKET, _NEWEST_SOCKET = 75e9, 170e9, 300e9  # beyond these, nothing was measured
 
 

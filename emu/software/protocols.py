@@ -20,19 +20,22 @@ class ProtocolCosts(NamedTuple):
 
 Protocols = dict[tuple[str, str], ProtocolCosts]  # by pattern and name
 
+# These are ratios of entries in NCCL's src/graph/tuning.cc, and the shares that its flags leave. But a ring's
+# `post`, the `start` of simple and the `link_share` of p2p are fitted, and `peer` is from one rack's runs.
+# Between nodes, ll128 and simple fence the whole system before a thread on the host posts each step.
 NCCL: Protocols = {
     ("ring", LL): ProtocolCosts(0, 1, 1, 1, 0.5, 0.5),
-    ("ring", LL128): ProtocolCosts(12.3, 3.2, 7, 1, 0.92, 0.92),
-    ("ring", SIMPLE): ProtocolCosts(3, 5.7, 8, 6, 1, 1),
+    ("ring", LL128): ProtocolCosts(12.3, 3.2, 5.3, 1, 0.92, 0.92),
+    ("ring", SIMPLE): ProtocolCosts(3.8, 5.7, 5.3, 6, 1, 1),
     # A chain has many chunks under way, which hide the steps that pace a ring.
     ("chain", LL128): ProtocolCosts(12.3, 3.2, 1, 3, 0.92, 0.92),
     ("chain", SIMPLE): ProtocolCosts(3, 5.7, 1, 12.3, 1, 1),
     ("tree", LL): ProtocolCosts(0, 1, 1, 3.3, 0.26, 0.26),
     ("tree", LL128): ProtocolCosts(12.3, 2.1, 1, 6.8, 0.78, 0.94),
-    ("tree", SIMPLE): ProtocolCosts(3, 6.7, 1, 12.3, 1, 1),
+    ("tree", SIMPLE): ProtocolCosts(3.8, 6.7, 1, 12.3, 1, 1),
     ("pat", SIMPLE): ProtocolCosts(3, 6.7, 1, 12.3, 0.75, 0.75),
-    ("p2p", LL): ProtocolCosts(0, 1, 1, 12.3, 0.5, 1, peer=1.4),
-    ("p2p", SIMPLE): ProtocolCosts(3, 5.7, 1, 12.3, 1, 1, peer=1.4),
+    ("p2p", LL): ProtocolCosts(2, 1, 1, 12.3, 0.5, 1, peer=0.9),
+    ("p2p", SIMPLE): ProtocolCosts(3, 5.7, 1, 12.3, 0.88, 1, peer=0.9),
     ("nvls", SIMPLE): ProtocolCosts(30, 0, 1, 19, 0.85, 1),
     ("nvls_tree", SIMPLE): ProtocolCosts(30, 0, 1, 19, 0.85, 1),
 }

@@ -26,23 +26,29 @@ class Spread(NamedTuple):
     high: Spent
 
 
-# By whether the library runs on GPUs, and whether the call has several nodes.
 SPREADS = {
-    (True, False): Spread(Spent(0.6, 0.85, 0.6), Spent(1.8, 1.3, 1.5)),
-    (True, True): Spread(Spent(0.55, 0.8, 0.6), Spent(1.8, 1.5, 1.5)),
-    (False, False): Spread(Spent(0.6, 0.5, 0.6), Spent(2, 1.5, 2)),
-    (False, True): Spread(Spent(0.55, 0.5, 0.55), Spent(2, 2, 2.2)),
+    "gpus": Spread(Spent(0.6, 0.85, 0.6), Spent(1.8, 1.3, 1.5)),
+    "few nodes": Spread(Spent(0.6, 0.5, 0.6), Spent(2, 1.5, 2)),
+    "many nodes": Spread(Spent(0.55, 0.5, 0.55), Spent(2, 2, 2.2)),
 }
+_FEW_NODES = 8  # more seldom share one switch, and a data sheet says little of the fabric or of other jobs
 # No published machine runs Gloo, or uses these. Their delays are estimates, and get this much more room.
 _UNMEASURED_TRANSPORTS, _UNMEASURED = ("tcp", "efa"), 1.5
 
 
-def likely(spent: Spent, library: str, transport: str, nodes: int) -> list[float]:
-    """The least and the most seconds to expect, nine times in ten."""
-    low, high = SPREADS[library in ON_GPUS, nodes > 1]
+def kind_of(library: str, nodes: int) -> str:
+    """Which of SPREADS holds."""
+    if library in ON_GPUS:
+        return "gpus"
+    return "few nodes" if nodes <= _FEW_NODES else "many nodes"
+
+
+def likely(spent: Spent, library: str, transport: str, nodes: int, bound: float = 0.0) -> list[float]:
+    """The least and the most seconds to expect, nine times in ten. No time lies below `bound`."""
+    low, high = SPREADS[kind_of(library, nodes)]
     if library not in (*MPIS, *ON_GPUS) or (nodes > 1 and transport in _UNMEASURED_TRANSPORTS):
         low, high = (
             low._replace(delays=low.delays / _UNMEASURED),
             high._replace(delays=high.delays * _UNMEASURED),
         )
-    return [spent.times(low), spent.times(high)]
+    return [max(spent.times(low), min(bound, sum(spent))), spent.times(high)]

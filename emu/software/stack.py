@@ -22,6 +22,10 @@ class Stack:
     fitted: bool = False  # whether its costs are inside figures that a calibration fitted
 
     @property
+    def through_kernel(self) -> bool:
+        return bool(self.memory_load) and TRANSPORTS[self.transport].through_kernel
+
+    @property
     def ideal(self) -> bool:
         return self.library == NONE
 
@@ -44,6 +48,7 @@ class Installed:
     names_transport: bool = False
     has_gpus: bool = False
     from_preset: bool = False
+    ampere: bool = False  # whether the GPUs are of that generation
     fitted: bool = False  # by a calibration from before there were libraries
     fitted_with_nccl: bool = False
     asked: str | None = None  # the library that a call runs, if it is not the machine's
@@ -82,6 +87,8 @@ class Installed:
         network = self.transport if self.names_transport else library.transport or self.transport
         figures = library._asdict() | TRANSPORTS[network]._asdict()
         figures["message_overhead"] += library.message_overhead
+        for key in ("call_overhead", "sync_overhead") if self.ampere else ():
+            figures[key] *= library.habits.on_ampere
         figures = {key: figures[key] for key in FIGURES}
         load = TRANSPORTS[network].memory_load
         return Stack(name, network, figures, load, library.protocols, library.habits)

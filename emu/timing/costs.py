@@ -19,7 +19,7 @@ from emu.schedule.schedule import Schedule
 from emu.timing.delays import Delays
 from emu.timing.events import GIVE, TAKE, TRANSMIT, WORK
 from emu.timing.locality import EIGHTHS, Locality, locality
-from emu.timing.tariff import Tariff, tariff_of
+from emu.timing.tariff import Tariff, kernel_seconds, tariff_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,8 +153,10 @@ def price(schedule: Schedule, machine: Machine, precision: Precision, payload: n
     else:
         memory = touched
     seconds = touched - memory
-    del touched
     seconds /= machine.core_bandwidth[node]
+    if (copy_rate := machine.software.habits.copy_rate) < machine.core_bandwidth.max():
+        seconds += touched * np.maximum(1 / copy_rate - 1 / machine.core_bandwidth[node], 0.0)
+    del touched
     computes = np.flatnonzero(kind == ops.COMPUTE)
     seconds[computes] = schedule.count[computes] / ops.PICOSECONDS
 
@@ -168,6 +170,8 @@ def price(schedule: Schedule, machine: Machine, precision: Precision, payload: n
     by_nic = machine.by_nic(*ends)[pair]
     latency, least_overhead = _flights(machine, tariff, payload, ends, pair, routes, latency)
     link_bytes = payload / np.where(by_nic, tariff.network_share, tariff.link_share)
+    if machine.software.through_kernel:
+        seconds[sends] += by_nic * payload * kernel_seconds(machine, tariff, node[sends])
     local_latency = np.zeros(len(kind)) if tariff.protocol else None
     delays = Delays(schedule, machine, tariff, payload, by_nic, least_overhead)
     for _, place, paying, each in delays.terms():

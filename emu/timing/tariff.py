@@ -13,11 +13,12 @@ from emu.scenario.software import size_for_passes
 from emu.schedule import schedule as ops
 from emu.schedule.protocol import PROTOCOLS, Protocol
 from emu.schedule.schedule import Schedule
+from emu.software.cores import HOST_CORE
 from emu.software.protocols import ProtocolCosts
 
 _LABEL = 0.8  # NCCL's tables give what a channel reaches where a link reaches this share of its label
 _HIDDEN_PEERS = 8  # the host prepares so many sends in the time that the launch takes anyway
-_MOST_COLLIDING = 512  # nodes: no more were measured
+_UNDER_A_LEAF, _MOST_COLLIDING = 8, 64  # nodes: between these, ever more of the routes share links
 
 
 class Tariff(NamedTuple):
@@ -42,13 +43,13 @@ def tariff_of(schedule: Schedule, machine: Machine, precision: Precision) -> Tar
     size = size_for_passes(schedule.goal, element_bytes)
     passes = own.passes_at(size, schedule.layout.nodes, schedule.writer, settings.passes)
     core = float(machine.core_bandwidth.max())
-    passes *= max(core / habits.copy_rate, 1.0)
     link_share, local_share, network_share, costs = settings.link_share, 1.0, settings.network_share, None
-    start = 0.0
-    if schedule.goal.collective.transposes:
-        start = habits.all_to_all_start
-        if machine.fabric.one_switch:  # on a fabric that is described, the timer finds the collisions itself
-            network_share /= 1 + habits.collisions * log2(min(schedule.layout.nodes, _MOST_COLLIDING))
+    collective = schedule.goal.collective
+    start = habits.blocks_start * (2 if collective.transposes else 1) if collective.has_blocks else 0.0
+    # On a fabric that is described, the timer finds the collisions itself.
+    if collective.transposes and machine.fabric.one_switch:
+        nodes = min(max(schedule.layout.nodes, _UNDER_A_LEAF), _MOST_COLLIDING)
+        network_share /= 1 + habits.collisions * log2(nodes / _UNDER_A_LEAF)
     protocols, protocol = machine.software.protocols, schedule.protocol
     if protocols and not (protocol or machine.software.ideal):
         protocol = _cheapest(schedule, machine, element_bytes)
@@ -65,6 +66,13 @@ def tariff_of(schedule: Schedule, machine: Machine, precision: Precision) -> Tar
     return Tariff(
         element_bytes, call_overhead, start, costs, passes, link_share, local_share, network_share, *factors
     )
+
+
+def kernel_seconds(machine: Machine, tariff: Tariff, node: np.ndarray) -> np.ndarray:
+    """For a byte that leaves these nodes by TCP: what the core's copy takes longer than the NIC would."""
+    core = HOST_CORE if machine.settings.installed.has_gpus else machine.core_bandwidth[node]
+    nic = machine.fabric.nic_rate()[node] * tariff.network_share
+    return np.maximum(tariff.passes / core - 1 / nic, 0.0)
 
 
 def _cheapest(schedule: Schedule, machine: Machine, element_bytes: float) -> Protocol:
