@@ -315,9 +315,8 @@ class ClusterSettings(Section):
             if size >= (settings.nodes or 0):
                 warnings.append("cluster.uplink_bandwidth has no effect: all nodes are in one rack")
         settings._warnings, settings._given = warnings, given
-        levels = [level.name for level in settings.levels or ()]
         settings._installed = installed(
-            settings.library, settings.transport, levels, min(settings.bandwidth), given.keys()
+            settings.library, settings.transport, settings.levels or (), min(settings.bandwidth), given.keys()
         )
         return settings
 

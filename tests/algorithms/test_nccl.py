@@ -51,7 +51,8 @@ def test_the_switch_adds_in_several_chunks(sizes):
 def test_nvls_by_hand():
     """A GPU's link carries the vector up once, and its own block once more. Its launch hides the hops."""
     size, rate = 2**32, 450 * 0.8 * 0.85 * GB
-    assert on_dgx("allreduce", size).time_s == pytest.approx(25 * US + size * 9 / 8 / rate, rel=0.04)
+    run = on_dgx("allreduce", size, cluster={"link_share": 0.8})
+    assert run.time_s == pytest.approx(25 * US + size * 9 / 8 / rate, rel=0.04)
 
 
 @pytest.mark.parametrize(("preset", "ranks"), [("dgx_a100", 8), ("dgx_h100", 2), ("marenostrum5_gpu", 4)])
