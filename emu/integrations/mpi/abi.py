@@ -13,6 +13,7 @@ TITLES = {MPICH: "MPICH", OPEN_MPI: "Open MPI"}
 Value = TypeVar("Value")
 
 chosen = MPICH
+asked = "mpi"  # the library whose algorithms and costs the program gets; this is the machine's own MPI
 
 
 def either(mpich: Value, open_mpi: Value) -> Value:

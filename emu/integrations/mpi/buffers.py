@@ -22,6 +22,7 @@ from emu.integrations.mpi.signatures import (
 
 # All of memory, so that a slice of it costs next to nothing.
 MEMORY = memoryview((ctypes.c_char * 2**57).from_address(0)).cast("B")
+_LOWEST = 4096  # of the addresses that memory can have
 ADDRESS, COUNT = Argument.ADDRESS, Argument.COUNT
 BUFFER = (ADDRESS, COUNT, Datatype)
 
@@ -30,7 +31,9 @@ def memory(address: int, nbytes: int) -> np.ndarray:
     """The bytes at an address, not a copy of them."""
     if not nbytes:
         return np.empty(0, np.uint8)
-    require(address >= 4096, ErrorClass.BUFFER, "the buffer is missing, or MPI_IN_PLACE is not allowed here")
+    require(
+        address >= _LOWEST, ErrorClass.BUFFER, "the buffer is missing, or MPI_IN_PLACE is not allowed here"
+    )
     return np.frombuffer(MEMORY, np.uint8, nbytes, address)
 
 
@@ -76,9 +79,23 @@ class TypedBuffer:
             gathered[packed_at] = scattered[at]
         return packed
 
-    def write(self, values: np.ndarray) -> None:
-        """Fill its front with these bytes."""
-        packed = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    def view(self) -> memoryview:
+        """As `read`, and quicker."""
+        datatype = self.datatype
+        if datatype.dense and (start := self.address + datatype.true_lower) >= _LOWEST:
+            return MEMORY[start : start + self.count * datatype.size]
+        return self.read().data
+
+    def write(self, values: Any) -> None:
+        """Fill its front with an array, or with any flat buffer of bytes."""
+        datatype = self.datatype
+        if type(values) is np.ndarray:
+            values = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+        start, nbytes = self.address + datatype.true_lower, len(values)
+        if datatype.dense and start >= _LOWEST and nbytes <= self.count * datatype.size:
+            MEMORY[start : start + nbytes] = values
+            return
+        packed = np.frombuffer(values, np.uint8)
         if len(packed) > self.nbytes:
             raise MpiError(ErrorClass.TRUNCATE, f"{len(packed):,} bytes came for a buffer of {self.nbytes:,}")
         if self.datatype.dense or not len(packed):

@@ -88,7 +88,7 @@ def joined(members: Sequence[Datatype]) -> Datatype:
     filled = [member for member in members if member.size]
     resized = [member for member in members if member.resized]
     if not (bounding := resized or filled):
-        return Datatype(*np.empty((2, 0), np.int64), 0, 0)
+        return Datatype(np.empty(0, np.int64), np.empty(0, np.int64), 0, 0)
     lower, upper = min(each.lower for each in bounding), max(each.upper for each in bounding)
     alignment = max(member.alignment for member in members)
     upper += 0 if resized else (lower - upper) % alignment

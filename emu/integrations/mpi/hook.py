@@ -6,11 +6,11 @@ mpi4py is one such module, and so are those of petsc4py and of a parallel h5py. 
 from __future__ import annotations
 
 import ctypes
-import mmap
 import os
 import sys
 import sysconfig
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from importlib import import_module
 from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleSpec, PathFinder
 from importlib.util import spec_from_file_location
@@ -19,6 +19,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from emu.integrations.mpi import abi
+from emu.integrations.mpi.doors.needs import mpis_of
 
 if TYPE_CHECKING:
     from emu.runtime.rank.host import RankContext
@@ -27,6 +28,7 @@ _LIBRARY = "emu.integrations.mpi.library"
 _HAND_OVER_HANDLES = ("h5py", "petsc4py", "netCDF4")  # they take mpi4py's, so it must have their interface
 _STANDARD_MODULES = sysconfig.get_config_var("DESTSHARED") or "/lib-dynload/"
 _create, _execute = ExtensionFileLoader.create_module, ExtensionFileLoader.exec_module
+_open = vars(ctypes)["_dlopen"]
 _context: RankContext | None = None
 _loaded: set[Path] = set()  # our libraries
 _served: set[str] = set()  # modules' files
@@ -55,6 +57,7 @@ def begin(context: RankContext) -> None:
         if sys.platform == "linux":
             loader: Any = ExtensionFileLoader
             loader.create_module, loader.exec_module = _create_module, _execute_module
+            vars(ctypes)["_dlopen"] = _open_library
 
 
 def end() -> None:
@@ -63,21 +66,37 @@ def end() -> None:
 
 
 def _create_module(loader: ExtensionFileLoader, spec: ModuleSpec) -> ModuleType:
-    global _has_begun
-    file = str(spec.origin)
-    if file.startswith(_STANDARD_MODULES):
+    with _prepared_for(str(spec.origin), is_mpi4py=spec.name == "mpi4py.MPI"):
         return _create(loader, spec)
-    if not (file in _served or _mpis_of(file)):
-        module = _create(loader, spec)
-        _refuse_if_linked(spec)
-        return module
+
+
+def _open_library(name: str | None, mode: int) -> int:
+    """For ctypes, through which LAMMPS, for one, reaches its library."""
+    if not name or mode & os.RTLD_NOLOAD:
+        return _open(name, mode)
+    with _prepared_for(os.fspath(name)) if "/" in os.fspath(name) else nullcontext():
+        handle = _open(name, mode)
+    if not _has_begun and hasattr(ctypes.CDLL(None, handle=handle), "PMPI_Comm_rank"):
+        raise OSError(
+            f"{name} has loaded a real MPI library. Import mpi4py's MPI first, or give its whole path"
+        )
+    return handle
+
+
+@contextmanager
+def _prepared_for(file: str, is_mpi4py: bool = False) -> Iterator[None]:
+    global _has_begun
+    if file.startswith(_STANDARD_MODULES) or not (file in _served or mpis_of(file)):
+        yield
+        return
     assert _context
     with _context.world().untimed():
         _serve(file)
         if not _has_begun:
             _has_begun = True
+            abi.asked = abi.asked if is_mpi4py else abi.chosen  # mpi4py is built for any MPI
             import_module(_LIBRARY).begin(_context)
-        return _create(loader, spec)
+        yield
 
 
 def _execute_module(loader: ExtensionFileLoader, module: ModuleType) -> None:
@@ -88,30 +107,13 @@ def _execute_module(loader: ExtensionFileLoader, module: ModuleType) -> None:
         _execute(loader, module)
 
 
-def _refuse_if_linked(spec: ModuleSpec) -> None:
-    """With a real library, each rank would be a world of one."""
-    if not _has_begun and hasattr(ctypes.CDLL(spec.origin), "PMPI_Comm_rank"):
-        raise ImportError(
-            f"{spec.name} has loaded a real MPI library. Import mpi4py's MPI before it, so that it gets the "
-            f"emulator's. If it was built for Open MPI, also set MPI4PY_MPIABI={abi.OPEN_MPI}"
-        )
-
-
-def _mpis_of(file: str) -> dict[str, str]:
-    """Asking the loader takes a process, so only files that name MPI are asked about."""
-    with Path(file).open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        if data.find(b"libmpi") < 0 and data.find(b"MPI_Comm_", 0, 2**20) < 0:
-            return {}
-    return import_module("emu.integrations.mpi.doors.linking").linked(Path(file)).mpis
-
-
 def _serve(file: str) -> None:
     """Load what this module needs in place of its MPI."""
     from emu.integrations.mpi.doors import linking
 
     if file in _served:
         return
-    mpis = _mpis_of(file)
+    mpis = mpis_of(file)
     if not _loaded:
         if hasattr(ctypes.CDLL(None), "MPI_Init"):
             raise ImportError("another MPI library is loaded, perhaps by LD_PRELOAD, so ours cannot be")
@@ -125,7 +127,7 @@ def _serve(file: str) -> None:
     is_first = not _loaded
     for path in [library.doors(), *linking.stand_ins(Path(file), list(mpis), library.doors())[0]]:
         try:
-            ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+            _open(str(path), ctypes.RTLD_GLOBAL)
         except OSError as error:
             raise ImportError(
                 f"cannot load the emulator's MPI library: {error}. "
@@ -145,8 +147,8 @@ def _interface_for_mpi4py() -> str:
         return asked
     for package in filter(None, map(PathFinder.find_spec, _HAND_OVER_HANDLES)):
         for folder in package.submodule_search_locations or ():
-            for file in Path(folder).rglob(f"*{EXTENSION_SUFFIXES[0]}"):
-                for interface in _mpis_of(str(file)).values():
+            for file in Path(folder).rglob("*.so"):
+                for interface in mpis_of(str(file)).values():
                     return interface
     return abi.MPICH
 
@@ -160,7 +162,7 @@ class _Mpi4pyFinder:
             return None
         for stem in (f"MPI.{_interface_for_mpi4py()}", "MPI") if sys.platform == "linux" else ():
             for file in (Path(folder, stem + end) for folder in path for end in EXTENSION_SUFFIXES):
-                if file.is_file() and (str(file) in _served or _mpis_of(str(file))):
+                if file.is_file() and (str(file) in _served or mpis_of(str(file))):
                     return spec_from_file_location(name, file)
         raise ImportError(
             "the emulated cluster needs Linux, and an mpi4py for MPICH or Open MPI, such as its own wheel: "

@@ -68,6 +68,8 @@ def begin(context: RankContext) -> None:
     predefine_communicators()
     settle_known_handles(bindings.address_of)
     variable(ctypes.c_int, "emu_is_measured").value = context.measured
+    left = ctypes.PYFUNCTYPE(ctypes.c_double)(("emu_left", ctypes.pythonapi))
+    process.world.left_by(left)
     target.listen(anew=True)
     polling.resume(True)
 
@@ -80,8 +82,7 @@ def end() -> None:
 def _fill_slot(address: int) -> int:
     slot = _Slot.from_address(address)
     name = slot.name.decode()
-    with process.world.untimed():
-        entry = bindings.entry(name, _report) or bindings.Entry(partial(_refuse, name), 0, 0)
+    entry = bindings.entry(name, _report) or bindings.Entry(partial(_refuse, name), 0, 0)
     _entries.append(entry)
     slot.count, slot.ints, slot.run = entry.count, entry.ints, id(entry.run)
     return 0

@@ -5,15 +5,20 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from traceback import walk_stack
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from emu.integrations.mpi import abi
+from emu.runtime.rank.sites import call_site
 
 if TYPE_CHECKING:
     from emu.runtime.rank.comm import Comm
     from emu.runtime.rank.host import RankContext
 
 EAGER_LIMIT = 64 * 1024  # Open MPI's over TCP
+_MOST_PREPARED = 4096
+Prepared = TypeVar("Prepared")
 
 context: RankContext
 world: Comm
@@ -27,6 +32,8 @@ thread_level = main_thread = 0
 arrive: Callable[[float, float], None]
 depart: Callable[[], None]
 take_turn: Callable[[], None] | None = None  # while calls must end in the order of emulated time
+site: Callable[[int], str] = call_site  # takes the number of our own frames
+prepared: dict[Hashable, Any] = {}  # calls that have been checked once, by their arguments
 _groups: dict[tuple[str, tuple[int, ...]], Comm] = {}
 
 
@@ -38,24 +45,31 @@ def begin(new_context: RankContext) -> None:
 
 
 def surround_calls(before: Callable[[float], None] | None, after: Callable[[], None] | None) -> None:
+    """`before` is told of the work that each call follows."""
     global arrive, depart, take_turn
-    take_turn, meter = after, world.untimed()
+    meter = world.untimed()
+    arrive, depart, take_turn = meter.arrive, meter.depart, after
+    if not (before and after):
+        return
 
-    def arrive(left: float, entered: float) -> None:
-        if before:
-            before(entered - left)
-        world.untimed((left, entered)).__enter__()
+    def arrive_after(left: float, entered: float) -> None:
+        before(entered - left)
+        meter.arrive(left, entered)
 
-    def depart() -> None:
+    def depart_after() -> None:
         try:
-            if after:
-                after()
+            after()
         finally:
-            meter.__exit__(None, None, None)
+            meter.depart()
+
+    arrive, depart = arrive_after, depart_after
 
 
-def await_turn() -> float:
-    return world.now()
+def keep(key: Hashable, call: Prepared) -> Prepared:
+    if len(prepared) > _MOST_PREPARED:
+        prepared.clear()
+    prepared[key] = call
+    return call
 
 
 def place() -> object:
@@ -87,7 +101,7 @@ def warn_of_messages(what: str, instead: str) -> None:
 def group(name: str, ranks: tuple[int, ...]) -> Comm:
     """The running job's group for a communicator, which an earlier job may have made."""
     if (found := _groups.get((name, ranks))) is None:
-        found = world.subgroup(ranks, name=name, keep_order=True)
+        found = world.subgroup(ranks, name=name, keep_order=True, library=abi.asked)
         assert found
         found.default_eager_limit(EAGER_LIMIT)
         _groups[name, ranks] = found
@@ -97,9 +111,11 @@ def group(name: str, ranks: tuple[int, ...]) -> Comm:
 def leave(name: str, ranks: tuple[int, ...]) -> None:
     if found := _groups.pop((name, ranks), None):
         found.free()
+        prepared.clear()
 
 
 def leave_all() -> None:
     """As with a real library, requests that nobody waited for do not hold up the end."""
+    prepared.clear()
     while _groups:
         _groups.popitem()[1].free()

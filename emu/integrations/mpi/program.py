@@ -22,7 +22,8 @@ _START: dict[str, int] = {}
 
 def preload(interface: str) -> None:
     """Before the ranks are forked."""
-    abi.chosen, process.is_compiled = interface, True
+    abi.chosen = abi.asked = interface
+    process.is_compiled = True
     import_module("emu.integrations.mpi.library").connect()
     import_module("emu.integrations.mpi.doors.symbols")
     _START.update(emu_epoch=time.time_ns(), emu_boot=time.monotonic_ns())
@@ -52,7 +53,8 @@ def run(context: RankContext) -> None:
 
     library.begin(context)
     world = process.world
-    rank_sites.find_site = sites.site
+    world.untimed().__enter__()
+    rank_sites.find_site = process.site = sites.site
     for name, nanoseconds in _START.items():
         library.variable(ctypes.c_long, name).value = nanoseconds
     library.variable(ctypes.c_int, "emu_node").value = world.node
@@ -66,4 +68,6 @@ def run(context: RankContext) -> None:
     ).items():
         os.environ[name] = str(value)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ctypes.CDLL(None).emu_run_program()
+    run_program = ctypes.CDLL(None).emu_run_program
+    world.untimed().depart()
+    run_program()

@@ -6,7 +6,7 @@ call's result. As in a real library, it moves on only while the program is insid
 
 from __future__ import annotations
 
-import threading
+from _thread import RLock
 from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from types import NoneType
@@ -23,8 +23,9 @@ from emu.integrations.mpi.signatures import (
     Implementation,
     MpiFunction,
     c_name,
+    named,
 )
-from emu.integrations.mpi.status import MpiStatus, StatusValue
+from emu.integrations.mpi.status import NO_STATUS, MpiStatus, StatusValue
 
 if TYPE_CHECKING:
     from emu.runtime.rank.comm import Handle
@@ -39,7 +40,7 @@ class Relay(NamedTuple):
     handle: Handle
 
 
-_background: dict[MpiRequest, None] = {}  # requests that must move on while the program waits for others
+background: dict[MpiRequest, None] = {}  # requests that must move on while the program waits for others
 
 
 class MpiRequest(
@@ -51,10 +52,10 @@ class MpiRequest(
         self.comm, self.receives, self.persistent, self._new_steps = comm, receives, persistent, steps
         self.active = False  # started, and not yet reported to the program as complete
         self.waiting: Handle | None = None
-        self.status = MpiStatus()
+        self.status = NO_STATUS
         self.error: MpiError | None = None
         self._freed = False
-        self._lock = threading.RLock()
+        self._lock = RLock()
         if persistent:
             comm.requests.add(self)
 
@@ -79,8 +80,8 @@ class MpiRequest(
     def free(self) -> int:
         self._freed = True
         if self.waiting and self.receives:
-            _background[self] = None
-        elif self not in _background:
+            background[self] = None
+        elif self not in background:
             if self.waiting:
                 self.waiting.abandon()
             self.comm.requests.discard(self)
@@ -97,14 +98,14 @@ class MpiRequest(
         try:
             needed = self._steps.send(result)
         except StopIteration as end:
-            needed, self.status = None, end.value or MpiStatus()
+            needed, self.status = None, end.value or NO_STATUS
         except MpiError as error:
             needed, self.error, error.owner = None, error, self.comm
         self.waiting = needed.handle if isinstance(needed, Relay) else needed
         if isinstance(needed, Relay) or (needed and self._freed):
-            _background[self] = None
+            background[self] = None
         else:
-            _background.pop(self, None)
+            background.pop(self, None)
         if needed:
             self.comm.requests.add(self)
         elif self._freed or not self.persistent:
@@ -119,11 +120,19 @@ def first_finished(requests: Sequence[MpiRequest], wait: bool = True) -> MpiRequ
     return finished
 
 
+def finish(request: MpiRequest) -> None:
+    while handle := request.waiting:
+        if background:
+            _advance_one([request], None)
+        else:
+            request.advance(handle)
+
+
 def advance_background(at_no_cost: bool = False) -> bool:
     """Move on what other ranks may be waiting for, as far as it can go now. Return whether any is left."""
-    while _background and _advance_one((), _AN_INSTANT if at_no_cost else 0):
+    while background and _advance_one((), _AN_INSTANT if at_no_cost else 0):
         pass
-    return bool(_background)
+    return bool(background)
 
 
 def wait_until(done: Callable[[], bool]) -> None:
@@ -133,13 +142,11 @@ def wait_until(done: Callable[[], bool]) -> None:
 
 
 def forget_background() -> None:
-    _background.clear()
+    background.clear()
 
 
 def _advance_one(requests: Sequence[MpiRequest], timeout: float | None) -> bool:
-    watched = [
-        (each, handle) for each in dict.fromkeys([*requests, *_background]) if (handle := each.waiting)
-    ]
+    watched = [(each, handle) for each in dict.fromkeys([*requests, *background]) if (handle := each.waiting)]
     if any(not request.waiting for request in requests) or not watched:  # another thread has finished it
         return True
     chosen: int | None = 0
@@ -153,9 +160,18 @@ def _advance_one(requests: Sequence[MpiRequest], timeout: float | None) -> bool:
 
 def complete(comm: MpiComm, steps: Steps) -> MpiStatus:
     """Run steps to their end."""
-    request = MpiRequest(comm, lambda: steps, receives=False).start()
-    first_finished([request])
-    return request.outcome()
+    if background:
+        finish(request := MpiRequest(comm, lambda: steps, receives=False).start())
+        return request.outcome()
+    try:
+        needed = next(steps)
+        while True:
+            needed = steps.send((needed.handle if type(needed) is Relay else needed).wait())
+    except StopIteration as end:
+        return end.value or NO_STATUS
+    except MpiError as error:
+        error.owner = comm
+        raise
 
 
 def result_of(comm: MpiComm, handle: Handle) -> Any:
@@ -208,3 +224,8 @@ def receiving(steps: Implementation) -> Implementation:
 
 def collective(steps: Implementation) -> Implementation:
     return _three_forms(steps, receives=False, hints=True)
+
+
+def at_once(implementation: Implementation) -> Implementation:
+    """`_send` replaces the blocking form of `send`, for speed. It must use that if there is a background."""
+    return named(c_name(implementation.__name__.removeprefix("_")))(implementation)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 import os
 
@@ -10,12 +11,14 @@ import numpy as np
 from emu.integrations.mpi.communicator import MpiComm
 from emu.integrations.mpi.request import result_of
 
+_CLOSE_ON_EXEC = 1
+
 
 def share(comm: MpiComm, size: int) -> tuple[np.ndarray, int]:
     """Zeroed bytes, and their file descriptor. All ranks must have returned before rank 0 closes its own."""
     descriptor = -1
     if not comm.rank:
-        descriptor = os.memfd_create("emu-shared")
+        descriptor = ctypes.CDLL(None).memfd_create(b"emu-shared", _CLOSE_ON_EXEC)  # not every Python has it
         os.ftruncate(descriptor, size)
     where = comm.group.broadcast(np.array([os.getpid(), descriptor], np.int32), 0, wait=False)
     pid, theirs = result_of(comm, where).tolist()

@@ -24,6 +24,9 @@ class MpiStatus(NamedTuple):
     cancelled: bool = False
 
 
+NO_STATUS = MpiStatus()
+
+
 def read_status(address: int) -> MpiStatus:
     require(address > 1, ErrorClass.ARG, "the status is missing")
     first, second = _LENGTH.unpack_from(MEMORY, address + _LENGTH_AT)
@@ -33,7 +36,7 @@ def read_status(address: int) -> MpiStatus:
 
 
 def write_status(status: MpiStatus | None, address: int) -> None:
-    if status and address != STATUS_IGNORE:
+    if address != STATUS_IGNORE and status:
         require(address, ErrorClass.ARG, "the status is missing; to do without one, pass MPI_STATUS_IGNORE")
         source, tag, nbytes, cancelled = status
         length = (nbytes & 0xFFFFFFFF, nbytes >> 32 << 1 | cancelled) if _IS_SPLIT else (cancelled, nbytes)

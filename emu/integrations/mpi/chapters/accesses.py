@@ -9,12 +9,12 @@ import numpy as np
 
 from emu.integrations.mpi.buffers import BUFFER, COUNT, Data, TypedBuffer
 from emu.integrations.mpi.chapters.epochs import await_post
-from emu.integrations.mpi.chapters.operations import OPERATIONS, MpiOperation
 from emu.integrations.mpi.constants import PROC_NULL, ErrorClass
 from emu.integrations.mpi.datatype import Datatype
 from emu.integrations.mpi.errors import MpiError, require
+from emu.integrations.mpi.operation import OPERATIONS, MpiOperation
 from emu.integrations.mpi.predefined import BYTE, PREDEFINED
-from emu.integrations.mpi.request import MpiRequest
+from emu.integrations.mpi.request import MpiRequest, Steps
 from emu.integrations.mpi.signatures import (
     FUNCTIONS,
     Address,
@@ -75,6 +75,10 @@ def _place(window: Window, there: Remote) -> TypedBuffer:
     return TypedBuffer(piece.address + start, shape.count, shape.datatype)
 
 
+def _no_steps() -> Steps:
+    yield from ()
+
+
 def _access(
     window: Window,
     there: Remote,
@@ -83,7 +87,7 @@ def _access(
     into: TypedBuffer | None = None,
 ) -> MpiRequest:
     if there.rank == PROC_NULL:
-        return MpiRequest(window.comm, lambda: (each for each in ()), receives=False).start()
+        return MpiRequest(window.comm, _no_steps, receives=False).start()
     place = _place(window, there)
     sent = len(data) // 2 if access.action is Action.SWAP else len(data)
     for nbytes, room in ((sent, place.nbytes), (place.nbytes, into.nbytes if into else place.nbytes)):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from types import NoneType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from emu.integrations.mpi import process
 from emu.integrations.mpi.chapters.error_handling import last_used_code
@@ -47,9 +48,12 @@ def built_in(
     kind: type[MpiObject], known: Known, value_of: Callable[[Any], int], is_address: bool = False
 ) -> None:
     """An attribute that every object of this kind has."""
-    _owners[AttributeKey(value_of=value_of, is_address=is_address).predefine(known)] = kind
+    in_fortran = known._replace(mpich=known.mpich + 1)  # MPICH has another number for it there
+    for each in (in_fortran, known):
+        _owners[AttributeKey(value_of=value_of, is_address=is_address).predefine(each)] = kind
 
 
+_cells: WeakKeyDictionary[Owner, dict[AttributeKey, c_long]] = WeakKeyDictionary()  # that C gets pointers to
 _owners: dict[AttributeKey, type[MpiObject]] = {}
 for _number, _value in enumerate(
     [
@@ -114,7 +118,7 @@ def _get_in_fortran(owner: Owner, key: AttributeKey) -> tuple[int, bool]:
 def _get(owner: Owner, key: AttributeKey, place: Any) -> bool:
     value, found = _get_in_fortran(owner, key)
     if found and key.value_of and not key.is_address:
-        cell = vars(owner).setdefault("cells", {}).setdefault(key, c_long())
+        cell = _cells.setdefault(owner, {}).setdefault(key, c_long())
         cell.value, value = value, addressof(cell)
     if found:  # programs count on their variable staying as it is otherwise
         c_long.from_address(place).value = value
@@ -141,7 +145,7 @@ def _offer(names: list[str], owner: dict[str, Any], number: Any) -> None:
     FUNCTIONS[free] = partial(MpiFunction.of, _free_key)
     FUNCTIONS[put] = partial(MpiFunction, _set, keyed | {"value": number})
     FUNCTIONS[get] = partial(MpiFunction, _get, keyed | {"place": Ignored}, bool)
-    IN_FORTRAN[get] = partial(MpiFunction, _get_in_fortran, keyed, tuple[number, bool])  # type: ignore[valid-type]
+    IN_FORTRAN[get] = partial(MpiFunction, _get_in_fortran, keyed, tuple[number, bool])
     FUNCTIONS[delete] = partial(MpiFunction, _delete, keyed)
 
 

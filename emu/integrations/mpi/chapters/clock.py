@@ -8,14 +8,15 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from ctypes import c_double
 from dataclasses import dataclass
 from functools import wraps
 from math import inf
+from struct import Struct
 from types import ModuleType
 
 from emu.errors import EmuError
 from emu.integrations.mpi import process
+from emu.integrations.mpi.buffers import MEMORY
 from emu.integrations.mpi.signatures import (
     Address,
     Long,
@@ -36,24 +37,26 @@ class _Spin:
 
 
 _spin = _Spin()
+_store = Struct("d").pack_into
 _host_sleep = time.sleep
 
 
 @named("emu_read_clock")
 def _read_clock(answer: Address) -> None:
-    reading = c_double.from_address(answer)
-    reading.value = inf
-    with suppress(EmuError):  # the job has failed, and a clock has no way to say so
-        reading.value = _now()
+    try:
+        now = process.world.now() if process.context.measured else _unmeasured_now()
+    except EmuError:  # the job has failed, and a clock has no way to say so
+        now = inf
+    _store(MEMORY, answer, now)
 
 
-def _now() -> float:
+def _unmeasured_now() -> float:
     global _spin
     now, place = process.world.now(), process.place()
     if (place, now) != (_spin.place, _spin.latest):
         _spin = _Spin(place, now)
     _spin.readings += 1
-    if _spin.readings > _PATIENCE and not process.context.measured:  # else such a loop would never end
+    if _spin.readings > _PATIENCE:  # else such a loop would never end
         if _spin.readings == _PATIENCE + 1:
             process.world.warn(
                 'compute is "none", but time was passed for a loop that waits on MPI_Wtime or a clock'

@@ -22,7 +22,7 @@ from emu.integrations.mpi.by_messages import move
 from emu.integrations.mpi.communicator import MpiComm
 from emu.integrations.mpi.constants import ROOT, ErrorClass
 from emu.integrations.mpi.errors import MpiError, require
-from emu.integrations.mpi.request import Steps, collective
+from emu.integrations.mpi.request import Steps, at_once, background, collective, complete
 from emu.integrations.mpi.signatures import (
     Argument,
 )
@@ -76,6 +76,17 @@ def barrier(comm: MpiComm) -> Steps:
     yield comm.group.barrier(wait=False)
 
 
+@at_once
+def _barrier(comm: MpiComm) -> None:
+    if background:
+        complete(comm, barrier(comm))
+        return
+    prepared = process.prepared.get(comm) or process.keep(
+        comm, comm.group.prepare_collective("barrier", _BYTE, 0)
+    )
+    prepared.run(None, process.site(2))
+
+
 @collective
 def bcast(data: Data, root: int, comm: MpiComm) -> Steps:
     is_root = comm.is_root(root)
@@ -89,6 +100,21 @@ def bcast(data: Data, root: int, comm: MpiComm) -> Steps:
     result = yield comm.group.broadcast(values.view(_unit(comm, "broadcast", [data])), root, wait=False)
     if not is_root:
         data.write(result)
+
+
+@at_once
+def _bcast(data: Data, root: int, comm: MpiComm) -> None:
+    if background or comm.remote:
+        complete(comm, bcast(data, root, comm))
+        return
+    if not (prepared := process.prepared.get(key := (comm, data.datatype, data.count, root))):
+        unit, peer = _unit(comm, "broadcast", [data]), comm.peer(root, ErrorClass.ROOT)
+        call = comm.group.prepare_collective("broadcast", unit, data.nbytes // unit.itemsize, root=peer)
+        prepared = process.keep(key, call)
+    if root == comm.rank:
+        prepared.run(data.view(), process.site(2))
+    else:
+        data.write(prepared.run(None, process.site(2)))
 
 
 def _gather(sent: TypedBuffer | None, blocks: BlockList, root: int, comm: MpiComm, even: bool) -> Steps:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from emu.integrations.mpi.constants import STATUS_IGNORE, UNDEFINED, ErrorClass
 from emu.integrations.mpi.datatype import Datatype
 from emu.integrations.mpi.errors import MpiError, require
-from emu.integrations.mpi.request import MpiRequest, first_finished
+from emu.integrations.mpi.request import MpiRequest, finish, first_finished
 from emu.integrations.mpi.signatures import (
     Address,
     Count,
@@ -18,6 +18,7 @@ from emu.integrations.mpi.signatures import (
     function,
 )
 from emu.integrations.mpi.status import (
+    NO_STATUS,
     STATUS_SIZE,
     MpiStatus,
     StatusValue,
@@ -39,8 +40,8 @@ def _active(count: int, handles: Requests) -> dict[MpiRequest, int]:
 
 def _retire(handles: Requests, position: int) -> MpiStatus:
     """Report a finished request to the program. Only a persistent one keeps its handle."""
-    if handles[position] == MpiRequest.null or not (request := MpiRequest.of(handles[position])).active:
-        return MpiStatus()
+    if not ((request := MpiRequest.or_none(handles[position])) and request.active):
+        return NO_STATUS
     if not request.persistent:
         handles[position] = request.release()
     return request.outcome()
@@ -49,7 +50,7 @@ def _retire(handles: Requests, position: int) -> MpiStatus:
 def _retire_several(handles: Requests, positions: Sequence[int], statuses: Address) -> None:
     failure = None
     for n, position in enumerate(positions):
-        status, code = MpiStatus(), 0
+        status, code = NO_STATUS, 0
         try:
             status = _retire(handles, position)
         except MpiError as error:
@@ -69,7 +70,7 @@ def _retire_several(handles: Requests, positions: Sequence[int], statuses: Addre
 def _any(count: int, handles: Requests, index: Indices, wait: bool) -> MpiStatus | None:
     index[0] = UNDEFINED
     if not (active := _active(count, handles)):
-        return MpiStatus()
+        return NO_STATUS
     if not (request := first_finished(list(active), wait)):
         return None
     index[0] = active[request]
@@ -88,8 +89,8 @@ def _some(count: int, handles: Requests, done: Ints, indices: Indices, statuses:
 
 @function
 def wait(handle: Requests) -> StatusValue:
-    if active := _active(1, handle):
-        first_finished(list(active))
+    if request := MpiRequest.table.get(handle[0]):
+        finish(request)
     return _retire(handle, 0)
 
 
@@ -114,7 +115,7 @@ def testany(count: int, handles: Requests, index: Indices) -> tuple[bool, Status
 @function
 def waitall(count: int, handles: Requests, statuses: Address) -> None:
     for request in _active(count, handles):
-        first_finished([request])
+        finish(request)
     _retire_several(handles, range(count), statuses)
 
 
@@ -138,7 +139,7 @@ def testsome(count: int, handles: Requests, done: Ints, indices: Indices, status
 @function
 def request_get_status(request: MpiRequest | None) -> tuple[bool, StatusValue | None]:
     if not (request and request.active):
-        return True, MpiStatus()
+        return True, NO_STATUS
     return (True, request.status) if first_finished([request], wait=False) else (False, None)
 
 

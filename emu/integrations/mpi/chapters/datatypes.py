@@ -211,34 +211,6 @@ def type_get_true_extent(datatype: Datatype) -> tuple[Long, Long]:
 
 
 @function
-def type_get_envelope(datatype: Datatype) -> tuple[int, int, int, int]:
-    combiner, integers, addresses, datatypes = datatype.construction
-    return len(integers), len(addresses), len(datatypes), combiner
-
-
-@function
-def type_get_contents(
-    datatype: Datatype,
-    integers_room: int,
-    addresses_room: int,
-    types_room: int,
-    integers: Ints,
-    addresses: Longs,
-    handles: Handles[Datatype],
-) -> None:
-    require(not datatype.predefined, ErrorClass.TYPE, "a predefined datatype has no contents")
-    made = datatype.construction
-    for values, array in (
-        (made.integers[:integers_room], integers),
-        (made.addresses[:addresses_room], addresses),
-    ):
-        for n, value in enumerate(values):
-            array[n] = value
-    for n, old in enumerate(made.datatypes[:types_room]):
-        handles[n] = old.give()
-
-
-@function
 def type_match_size(type_class: int, size: int) -> Datatype:
     if not (found := PREDEFINED.get(f"{_TYPE_CLASSES.get(type_class)}{size}")):
         raise MpiError(ErrorClass.ARG, f"that class has no datatype of {size} bytes")

@@ -79,7 +79,7 @@ def _onwards(transfer: Transfer, file: MpiFile, buffer: TypedBuffer) -> Steps:
 
 def _shared(transfer: Transfer, file: MpiFile, buffer: TypedBuffer) -> Steps:
     items = _items(file, buffer)
-    process.await_turn()
+    process.world.await_turn()
     with file.alone():
         offset = int(file.shared_position[0])
         file.shared_position[0] = offset + items

@@ -206,7 +206,7 @@ def file_get_position(file: MpiFile) -> Long:
 
 @function
 def file_get_position_shared(file: MpiFile) -> Long:
-    process.await_turn()
+    process.world.await_turn()
     return int(file.shared_position[0])
 
 

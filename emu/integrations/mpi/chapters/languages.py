@@ -11,13 +11,13 @@ from emu.integrations.mpi.chapters import datatypes
 from emu.integrations.mpi.chapters.groups import MpiGroup
 from emu.integrations.mpi.chapters.infos import MpiInfo
 from emu.integrations.mpi.chapters.messages import MatchedMessage
-from emu.integrations.mpi.chapters.operations import MpiOperation
 from emu.integrations.mpi.communicator import ErrorHandler, MpiComm
 from emu.integrations.mpi.constants import UNDEFINED, Combiner, ErrorClass
 from emu.integrations.mpi.datatype import Construction, Datatype
 from emu.integrations.mpi.errors import MpiError
 from emu.integrations.mpi.file import MpiFile
 from emu.integrations.mpi.handles import MpiObject
+from emu.integrations.mpi.operation import MpiOperation
 from emu.integrations.mpi.predefined import PREDEFINED
 from emu.integrations.mpi.request import MpiRequest
 from emu.integrations.mpi.signatures import (
@@ -40,7 +40,7 @@ _INTEGERS = {1: 2, 2: 4, 4: 9, 8: 18}
 
 
 def _offer_conversions(prefix: str, kind: type[MpiObject]) -> None:
-    in_c = Annotated[int, CValue((kind,))]  # type: ignore[valid-type]
+    in_c = Annotated[int, CValue((kind,))]
     for end, given, table in (("c2f", in_c, kind.to_fortran), ("f2c", int, kind.from_fortran)):
         convert = partial(lambda table, handle: table.get(handle, handle), table)
         FUNCTIONS[f"MPI_{prefix}_{end}"] = partial(MpiFunction, convert, {"handle": given}, int, True)

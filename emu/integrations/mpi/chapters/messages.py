@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import threading
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from emu.integrations.mpi import process
 from emu.integrations.mpi.abi import either
 from emu.integrations.mpi.buffers import Data, TypedBuffer
 from emu.integrations.mpi.communicator import PREDEFINED_COMMS, SELF, MpiComm
-from emu.integrations.mpi.constants import ANY_SOURCE, ANY_TAG, PROC_NULL, ErrorClass
+from emu.integrations.mpi.constants import ANY_SOURCE, ANY_TAG, PROC_NULL, STATUS_IGNORE, ErrorClass
 from emu.integrations.mpi.errors import MpiError, require
 from emu.integrations.mpi.handles import Known, MpiObject
 from emu.integrations.mpi.request import (
     MpiRequest,
     Steps,
     advance_background,
+    at_once,
+    background,
     complete,
     receiving,
     result_of,
@@ -29,24 +32,35 @@ from emu.integrations.mpi.signatures import (
     function,
     in_fortran,
 )
-from emu.integrations.mpi.status import MpiStatus, StatusValue
+from emu.integrations.mpi.status import MpiStatus, StatusValue, write_status
 
 if TYPE_CHECKING:
     from emu.runtime.rank.comm import Handle, Status
+    from emu.runtime.rank.prepared import Prepared, PreparedReceive
 
+Came = tuple[int, int, Any]  # a message's source, tag and bytes
 _BSEND_OVERHEAD = either(96, 128)
 _FROM_NOBODY = MpiStatus(PROC_NULL)
 _attached: tuple[int, int] | None = None  # the address and size of the buffer for MPI_Bsend
 _matching = threading.Lock()  # no other thread may take a message between its probe and its receive
 
 
+def _sending(
+    data: TypedBuffer, to: int, tag: int, comm: MpiComm, synchronous: bool | None
+) -> Prepared | None:
+    if tag < 0:
+        raise MpiError(ErrorClass.TAG, f"a message cannot have the tag {tag}")
+    key = (comm, to, data.count * data.datatype.size, synchronous)
+    if (prepared := process.prepared.get(key)) or to == PROC_NULL:
+        return prepared
+    return process.keep(key, comm.group.prepare_send(data.nbytes, comm.peer(to), synchronous))
+
+
 def _start_send(
     data: TypedBuffer, to: int, tag: int, comm: MpiComm, synchronous: bool | None
 ) -> Handle | None:
-    require(tag >= 0, ErrorClass.TAG, f"a message cannot have the tag {tag}")
-    if to == PROC_NULL:
-        return None
-    return comm.group.send(data.read(), comm.peer(to), tag, wait=False, synchronous=synchronous)
+    prepared = _sending(data, to, tag, comm, synchronous)
+    return prepared.start(data.view(), process.site(0), tag) if prepared else None
 
 
 def _pattern(source: int, tag: int, comm: MpiComm) -> tuple[int | None, int | None]:
@@ -54,24 +68,42 @@ def _pattern(source: int, tag: int, comm: MpiComm) -> tuple[int | None, int | No
     return None if source == ANY_SOURCE else comm.peer(source), None if tag == ANY_TAG else tag
 
 
+def _receiving(source: int, tag: int, comm: MpiComm) -> PreparedReceive | None:
+    if (prepared := process.prepared.get((comm, source, tag))) or source == PROC_NULL:
+        return prepared
+    return process.keep((comm, source, tag), comm.group.prepare_receive(*_pattern(source, tag, comm)))
+
+
 def _start_receive(source: int, tag: int, comm: MpiComm) -> Handle | None:
-    return None if source == PROC_NULL else comm.group.receive(*_pattern(source, tag, comm), wait=False)
+    prepared = _receiving(source, tag, comm)
+    return prepared.start(process.site(0)) if prepared else None
 
 
 def _finish_receive(handle: Handle | None, data: TypedBuffer, comm: MpiComm) -> Steps:
     if not handle:
         return _FROM_NOBODY
-    if (message := (yield handle)) is None:
+    if (came := (yield handle)) is None:
         return MpiStatus(cancelled=True)
-    status = _status(handle.status, comm)
-    if status.nbytes > data.nbytes:
+    _deliver(came, data, comm)
+    return _status_of(came, comm)
+
+
+def _deliver(came: Came, data: TypedBuffer, comm: MpiComm) -> None:
+    try:
+        data.write(came[2])
+    except MpiError:
+        source, tag, nbytes, _ = _status_of(came, comm)
+        if nbytes <= data.nbytes:
+            raise
         raise MpiError(
             ErrorClass.TRUNCATE,
-            f"the message from rank {status.source} with tag {status.tag} has {status.nbytes:,} bytes, "
+            f"the message from rank {source} with tag {tag} has {nbytes:,} bytes, "
             f"and the buffer holds {data.nbytes:,}",
-        )
-    data.write(message)
-    return status
+        ) from None
+
+
+def _status_of(came: Came, comm: MpiComm) -> MpiStatus:
+    return MpiStatus(came[0] - comm.first_peer, came[1], len(came[2]))
 
 
 def _status(found: Status | None, comm: MpiComm) -> MpiStatus:
@@ -83,6 +115,14 @@ def _status(found: Status | None, comm: MpiComm) -> MpiStatus:
 def send(data: Data, to: int, tag: int, comm: MpiComm) -> Steps:
     if handle := _start_send(data, to, tag, comm, synchronous=None):  # the eager limit decides
         yield handle
+
+
+@at_once
+def _send(data: Data, to: int, tag: int, comm: MpiComm) -> None:
+    if background:
+        complete(comm, send(data, to, tag, comm))
+    elif prepared := _sending(data, to, tag, comm, None):
+        prepared.run(data.view(), process.site(2), tag)
 
 
 @sending
@@ -130,6 +170,16 @@ def _detach(buffer: Ignored) -> int:
 @receiving
 def recv(data: Data, source: int, tag: int, comm: MpiComm) -> Steps:
     return _finish_receive(_start_receive(source, tag, comm), data, comm)
+
+
+@at_once
+def _recv(data: Data, source: int, tag: int, comm: MpiComm, status: Address) -> None:
+    if background or not (prepared := _receiving(source, tag, comm)):
+        write_status(complete(comm, recv(data, source, tag, comm)), status)
+        return
+    _deliver(came := prepared.run(process.site(2)), data, comm)
+    if status != STATUS_IGNORE:
+        write_status(_status_of(came, comm), status)
 
 
 @receiving
@@ -195,9 +245,9 @@ def _matched(comm: MpiComm, receive: Handle | None) -> MatchedMessage:
 
 @function
 def mprobe(source: int, tag: int, comm: MpiComm) -> tuple[MatchedMessage, StatusValue]:
-    if handle := _start_receive(source, tag, comm):
-        result_of(comm, handle)
-    return _matched(comm, handle), _status(handle.status, comm) if handle else _FROM_NOBODY
+    handle = _start_receive(source, tag, comm)
+    status = _status_of(result_of(comm, handle), comm) if handle else _FROM_NOBODY
+    return _matched(comm, handle), status
 
 
 @function

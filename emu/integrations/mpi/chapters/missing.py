@@ -15,7 +15,7 @@ def _prefixed(prefix: str, names: str) -> list[str]:
 
 
 MISSING = {
-    "a program's own data representation": ["register_datarep"],
+    "a data representation of your own": ["register_datarep"],
     "starting or connecting to other processes": [
         *_prefixed("comm_", "spawn spawn_multiple accept connect join"),
         *_prefixed("", "open_port close_port publish_name unpublish_name lookup_name"),

@@ -4,27 +4,31 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 
 from emu.integrations.mpi import by_messages, process
 from emu.integrations.mpi.buffers import ADDRESS, COUNT, TypedBuffer
-from emu.integrations.mpi.chapters.operations import MpiOperation
 from emu.integrations.mpi.communicator import MpiComm
 from emu.integrations.mpi.constants import IN_PLACE, PROC_NULL, ErrorClass
 from emu.integrations.mpi.datatype import Datatype
 from emu.integrations.mpi.errors import require
-from emu.integrations.mpi.request import Steps, collective
+from emu.integrations.mpi.operation import MpiOperation
+from emu.integrations.mpi.request import Steps, at_once, background, collective, complete
 from emu.integrations.mpi.signatures import (
     ArrayOf,
+    Callback,
     CValue,
+    Handles,
     function,
 )
 
 
-class Reduction(NamedTuple):
+@dataclass(slots=True)
+class Reduction:
     sent: TypedBuffer
     received: TypedBuffer
     op: MpiOperation
@@ -32,9 +36,12 @@ class Reduction(NamedTuple):
 
     @classmethod
     def of(cls, sent: int, received: int, count: int, datatype: int, op: int) -> Reduction:
-        source = TypedBuffer.of(received if sent == IN_PLACE else sent, count, datatype)
-        (operation := MpiOperation.of(op)).check(source.datatype)
-        return cls(source, TypedBuffer.of(received, count, datatype), operation)
+        result, operation = TypedBuffer.of(received, count, datatype), MpiOperation.of(op)
+        if result.datatype not in operation.fits:
+            operation.check(result.datatype)
+        return cls(
+            result if sent == IN_PLACE else TypedBuffer(sent, count, result.datatype), result, operation
+        )
 
     @classmethod
     def scattered(
@@ -43,7 +50,7 @@ class Reduction(NamedTuple):
         shares = [counts] * comm.size if isinstance(counts, int) else counts[: comm.size]
         require(min(shares) >= 0, ErrorClass.COUNT, f"a count is {min(shares)}")
         whole = cls.of(sent, received, sum(shares), *rest)
-        return whole._replace(received=whole.received.part(0, shares[comm.rank]), counts=shares)
+        return cls(whole.sent, whole.received.part(0, shares[comm.rank]), whole.op, shares)
 
     def unit(self, comm: MpiComm, instead: str) -> np.dtype | None:
         """What to give the scenario's algorithm. If it cannot do this reduction, tell the user what does."""
@@ -70,6 +77,7 @@ class Reduction(NamedTuple):
             self.received.write(result)
 
 
+_LOGICAL = ("land", "lor", "lxor")  # their operands have to be made 0 or 1 first
 _EVEN = (ADDRESS, ADDRESS, COUNT, Datatype, MpiOperation)
 _UNEVEN = (ADDRESS, ADDRESS, ArrayOf(COUNT), Datatype, MpiOperation)
 Whole = Annotated[Reduction, CValue(_EVEN, Reduction.of)]
@@ -99,6 +107,20 @@ def allreduce(call: Whole, comm: MpiComm) -> Steps:
     else:
         result = yield from by_messages.allreduce(comm, call.operand(), call.combine)
     call.deliver(result)
+
+
+@at_once
+def _allreduce(call: Whole, comm: MpiComm) -> None:
+    sent, op = call.sent, call.op
+    key = (comm, op, sent.datatype, sent.count)
+    if not (prepared := process.prepared.get(key)) and not (comm.remote or op.name in _LOGICAL):  # noqa: SIM102
+        if (unit := op.unit(sent.datatype)) is not None:
+            count = sent.nbytes // unit.itemsize
+            prepared = process.keep(key, comm.group.prepare_collective("allreduce", unit, count, op.name))
+    if background or not prepared:
+        complete(comm, allreduce(call, comm))
+    else:
+        call.received.write(prepared.run(sent.view(), process.site(2)))
 
 
 @collective
@@ -133,6 +155,21 @@ def scan(call: Whole, comm: MpiComm) -> Steps:
 def exscan(call: Whole, comm: MpiComm) -> Steps:
     comm.require_one_group()
     call.deliver((yield from by_messages.scan(comm, call.operand(), call.combine, inclusive=False)))
+
+
+@function
+def op_create(callback: Callback, commutes: bool) -> MpiOperation:
+    return MpiOperation("", callback, commutes=commutes)
+
+
+@function
+def op_free(handle: Handles[MpiOperation]) -> None:
+    handle[0] = MpiOperation.to_free(handle[0]).release()
+
+
+@function
+def op_commutative(op: MpiOperation) -> bool:
+    return op.commutes
 
 
 @function

@@ -29,7 +29,6 @@ from emu.integrations.mpi.signatures import (
 )
 
 _FORTRAN_NAME = re.compile(r"p?mpi_(\w+?)(_cptr)?_{0,2}|ompix?_(\w+)_f")
-_OTHER_LARGE_FORMS = ("MPI_Type_get_envelope", "MPI_Type_get_contents")  # their _c forms take more arguments
 _OWNERS = ("comm", "window", "file")  # the parameters whose error handler is told of a failure
 # Fortran's special addresses are those of variables: a symbol, an offset, and what it stands for in C.
 FORTRAN_ADDRESSES = {
@@ -74,7 +73,7 @@ def entry(symbol: str, report: Callable[[BaseException, str, Any], int]) -> Entr
     name = symbol.removeprefix("P")
     if name in FUNCTIONS:
         return _C(name, FUNCTIONS[name](), report).entry()
-    if name.endswith("_c") and name[:-2] in FUNCTIONS and name[:-2] not in _OTHER_LARGE_FORMS:
+    if name.endswith("_c") and name[:-2] in FUNCTIONS:
         return _LargeC(name, FUNCTIONS[name[:-2]](), report).entry()
     return None
 

@@ -19,7 +19,7 @@ double emu_rate;
 static double reading_cost;
 static double known_time = -1; /* the emulated time when work was last handed over, if we have asked since */
 
-double emu_cpu_time(int clock) {
+double emu_seconds(int clock) {
     Time time = {0, 0};
     clock_gettime(clock, &time);
     return time.seconds + time.fraction * 1e-9;
@@ -29,15 +29,20 @@ double emu_cpu_time(int clock) {
 void emu_measure_reading(void) {
     reading_cost = 1;
     for (int trial = 0; trial < 64; trial++) {
-        double first = emu_cpu_time(CLOCK_THREAD_CPUTIME), cost = emu_cpu_time(CLOCK_THREAD_CPUTIME) - first;
+        double first = emu_seconds(CLOCK_THREAD_CPUTIME), cost = emu_seconds(CLOCK_THREAD_CPUTIME) - first;
         if (cost < reading_cost) reading_cost = cost;
     }
 }
 
+/* The CPU clock takes a system call, which lasts longer than the code between two small calls. No thread can
+   have slept in so brief a gap, so the monotonic clock will do. */
 static double work_done(int hand_over) {
-    double work = emu_cpu_time(CLOCK_THREAD_CPUTIME) - emu_self.mark - reading_cost;
+    double work = emu_seconds(CLOCK_MONOTONIC) - emu_self.left;
+    if (work > 5e-6) work = emu_seconds(CLOCK_THREAD_CPUTIME) - emu_self.mark - reading_cost;
     return emu_with_other_threads(work > 0 ? work : 0, hand_over);
 }
+
+double emu_left(void) { return emu_self.mark; }
 
 /* A program may trap floating-point exceptions, or flush small numbers to zero. Python expects neither. */
 static unsigned swap_float_mode(unsigned mode) {
@@ -93,7 +98,10 @@ long emu_enter(Slot *slot, long first, va_list *rest, void *caller) {
     PyGILState_Release(state);
     swap_float_mode(mode);
     known_time = -1;
-    if (emu_is_measured) self->mark = emu_cpu_time(CLOCK_THREAD_CPUTIME);
+    if (emu_is_measured) {
+        self->mark = emu_seconds(CLOCK_THREAD_CPUTIME);
+        self->left = emu_seconds(CLOCK_MONOTONIC);
+    }
     self->depth--;
     return result;
 }
@@ -107,15 +115,16 @@ long emu_call(Slot *slot, void *caller, long first, ...) {
 /* Between two calls only the program's work passes time, so only the first reading has to ask. */
 double emu_now(void *caller) {
     static Slot slot = {"emu_read_clock"};
+    static __thread double latest;
     double time = known_time;
     if (time < 0 || !emu_rate) {
         emu_call(&slot, caller, (long)&time);
-        return known_time = time;
+        return known_time = latest = emu_rate && latest > time ? latest : time;
     }
     emu_self.depth++;
     time += emu_rate * work_done(0);
     emu_self.depth--;
-    return time;
+    return latest = time > latest ? time : latest;
 }
 
 #define ALSO(name, function) double name(void) __attribute__((alias(#function)));

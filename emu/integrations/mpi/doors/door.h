@@ -30,6 +30,7 @@ typedef struct Thread {
     long calls;          /* into Python, so far */
     int clock;           /* of its CPU time, for other threads to read */
     double mark;         /* that time, when its work was last handed over */
+    double left;         /* the host's monotonic clock at that moment */
     struct Thread *next; /* among the program's */
 } Thread;
 
@@ -43,7 +44,7 @@ extern int emu_cores;         /* that a rank's threads have */
 extern double emu_rate;       /* emulated seconds for a second of work; 0 if only Python can tell the time */
 extern int emu_has_executable;
 
-double emu_cpu_time(int clock);
+double emu_seconds(int clock);
 double emu_now(void *caller);
 double emu_with_other_threads(double work, int hand_over);
 long emu_call(Slot *slot, void *caller, long first, ...);

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import subprocess
+import sys
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -59,6 +60,9 @@ def linked(path: Path, ours: Sequence[Path] = ()) -> Linked:
     environment = os.environ | {"LD_TRACE_LOADED_OBJECTS": "1"}
     if ours:
         environment |= preloading(ours) | {"LD_WARN": "1", "LD_BIND_NOW": "1"}
+    if ".so" in path.suffixes:  # a module may count on the search path of Python's executable, as conda's do
+        folders = [environment.get("LD_LIBRARY_PATH"), f"{sys.base_prefix}/lib"]
+        environment["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
     done = subprocess.run([_loader(), path], env=environment, stdin=subprocess.DEVNULL, capture_output=True)
     listing = os.fsdecode(done.stdout + done.stderr)
     libraries = dict(re.findall(r"^\t(\S+) => (?:not found|(.*) \(0x\w+\))$", listing, re.MULTILINE))

@@ -42,7 +42,7 @@ static unsigned ending;
 
 static void add_this_thread(void) {
     pthread_getcpuclockid(pthread_self(), &emu_self.clock);
-    emu_self.mark = emu_cpu_time(CLOCK_THREAD_CPUTIME);
+    emu_self.mark = emu_seconds(CLOCK_THREAD_CPUTIME);
     pthread_mutex_lock(lock);
     emu_self.next = threads;
     threads = &emu_self;
@@ -62,7 +62,7 @@ static void remove_this_thread(void *unused) {
     tell_of_threads(-1);
     emu_self.is_program = 0;
     pthread_mutex_lock(lock);
-    double work = emu_cpu_time(CLOCK_THREAD_CPUTIME) - emu_self.mark;
+    double work = emu_seconds(CLOCK_THREAD_CPUTIME) - emu_self.mark;
     ended_work += work;
     if (work > longest_ended) longest_ended = work;
     for (Thread **link = &threads; *link; link = &(*link)->next)
@@ -81,7 +81,7 @@ double emu_with_other_threads(double work, int hand_over) {
     double total = work + ended_work, longest = work > longest_ended ? work : longest_ended;
     for (Thread *thread = threads; thread; thread = thread->next) {
         if (thread == &emu_self || thread->depth) continue;
-        double now = emu_cpu_time(thread->clock), more = now - thread->mark;
+        double now = emu_seconds(thread->clock), more = now - thread->mark;
         total += more;
         if (more > longest) longest = more;
         if (hand_over) thread->mark = now;
@@ -134,9 +134,10 @@ void emu_run_program(void) {
     on_exit(leave, 0);
     __register_atfork(0, 0, stop_being_a_rank, 0);
     pthread_key_create(&ending, remove_this_thread);
+    __typeof__(__libc_start_main) *run = REAL(__libc_start_main);
     is_rank = 1;
     add_this_thread();
-    REAL(__libc_start_main)(start.main, start.argc, start.argv, start.init, start.fini, 0, start.stack);
+    run(start.main, start.argc, start.argv, start.init, start.fini, 0, start.stack);
 }
 
 int emu_node;

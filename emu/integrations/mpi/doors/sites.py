@@ -26,7 +26,7 @@ class _LinkMap(ctypes.Structure):
     _fields_ = [("bias", c_long), ("name", c_char_p)]
 
 
-def site() -> str:
+def site(frames: int = 0) -> str:
     """Of the call that the rank is in."""
     return _sites.get(process.caller) or _find(process.caller)
 

@@ -24,8 +24,9 @@ void emu_tick(int is_unchanged, void *place) {
     static int spins;
     if (emu_self.depth) return;
     emu_self.depth++;
-    double now = emu_cpu_time(CLOCK_THREAD_CPUTIME), since = now - latest;
+    double now = emu_seconds(CLOCK_THREAD_CPUTIME), since = now - latest;
     emu_self.depth--;
+    if (since < 1e-4) return; /* this tick fell due during the last, so the program has not run since */
     if (calls_then != emu_self.calls) {
         spins = 0;
     } else if (is_unchanged) {
@@ -38,7 +39,7 @@ void emu_tick(int is_unchanged, void *place) {
         emu_self.mark -= since;
     }
     emu_self.depth++;
-    latest = emu_cpu_time(CLOCK_THREAD_CPUTIME);
+    latest = emu_seconds(CLOCK_THREAD_CPUTIME);
     emu_self.depth--;
     calls_then = emu_self.calls;
 }

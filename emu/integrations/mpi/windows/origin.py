@@ -8,7 +8,7 @@ from itertools import cycle
 import numpy as np
 
 from emu.integrations.mpi.buffers import TypedBuffer
-from emu.integrations.mpi.request import MpiRequest, Steps, first_finished
+from emu.integrations.mpi.request import MpiRequest, Steps, finish
 from emu.integrations.mpi.windows import target
 from emu.integrations.mpi.windows.requests import NO_BYTES, NO_REPLY, Access, Action, encoded
 from emu.integrations.mpi.windows.window import Window
@@ -51,7 +51,7 @@ def finish_locally(window: Window, targets: Iterable[int]) -> None:
     """The program may use its buffers again."""
     for to in list(targets):
         for request in list(window.under_way.get(to, ())):
-            first_finished([request])
+            finish(request)
         window.under_way[to] = [request for request in window.under_way[to] if request.waiting]
 
 

@@ -15,6 +15,7 @@ import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 import numpy as np
 
@@ -77,7 +78,9 @@ def _switch(on: bool) -> None:
 
 def _protect_system_code() -> None:
     code = re.findall(r"^(\w+)-(\w+) r-x.* (\S+)$", Path("/proc/self/maps").read_text(), re.MULTILINE)
-    bounds = [int(bound, 16) for *both, file in code if _SYSTEM.search(file) for bound in both][:32]
+    bounds: list[Any] = [int(bound, 16) for *both, file in code if _SYSTEM.search(file) for bound in both][
+        :32
+    ]
     (ctypes.c_long * len(bounds)).in_dll(ctypes.pythonapi, "emu_not_to_interrupt")[:] = bounds
 
 
@@ -88,10 +91,11 @@ def _arrive(work: float) -> None:
 
 
 def _depart() -> None:
+    _rank.left_at = process.world.await_turn()
     if not _rank.is_polling:
         _rank.place = None
         _note_move()
-    _rank.is_polling, _rank.left_at = False, process.await_turn()
+    _rank.is_polling = False
 
 
 def _note_move() -> None:

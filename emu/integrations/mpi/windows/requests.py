@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from emu.integrations.mpi.buffers import TypedBuffer
-from emu.integrations.mpi.chapters.operations import OPERATIONS, MpiOperation
 from emu.integrations.mpi.datatype import Datatype, placed
+from emu.integrations.mpi.operation import OPERATIONS, MpiOperation
 from emu.integrations.mpi.predefined import BYTE, PREDEFINED
 
 _HEADER = Struct("=6sBBBxHqq")

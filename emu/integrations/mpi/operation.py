@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ctypes import CFUNCTYPE, POINTER, c_long
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,6 @@ from emu.integrations.mpi.constants import ErrorClass
 from emu.integrations.mpi.datatype import Datatype
 from emu.integrations.mpi.errors import MpiError
 from emu.integrations.mpi.handles import Known, MpiObject
-from emu.integrations.mpi.signatures import (
-    Callback,
-    Handles,
-    function,
-)
 
 _UserFunction = CFUNCTYPE(None, c_long, c_long, POINTER(c_long), POINTER(c_long))
 
@@ -31,6 +26,9 @@ class MpiOperation(
     apply: Any  # a function of two arrays, or the program's Callback
     kinds: str = ""  # the kinds of numpy type that it is defined for, with "p" for pairs
     commutes: bool = True
+    fits: set[Datatype] = field(
+        default_factory=set
+    )  # the predefined types that it is known to be defined for
 
     def __str__(self) -> str:
         return f"MPI_{self.name.upper()}" if self.name else "the program's own operation"
@@ -41,6 +39,8 @@ class MpiOperation(
             raise MpiError(
                 ErrorClass.OP, f"{self} is not defined for {datatype.name or 'this derived datatype'}"
             )
+        if datatype.predefined:
+            self.fits.add(datatype)
 
     def unit(self, datatype: Datatype) -> np.dtype | None:
         """The numbers that the scenario's algorithms can reduce these items as, if they can."""
@@ -115,18 +115,3 @@ for _number, _row in enumerate(
     OPERATIONS[_row[0]] = MpiOperation(*_row, commutes=_row[1] is not None).predefine(
         Known(0x58000001 + _number, f"mpi_op_{_row[0]}", _IN_FORTRAN.get(_row[0], _number + 1))
     )
-
-
-@function
-def op_create(callback: Callback, commutes: bool) -> MpiOperation:
-    return MpiOperation("", callback, commutes=commutes)
-
-
-@function
-def op_free(handle: Handles[MpiOperation]) -> None:
-    handle[0] = MpiOperation.to_free(handle[0]).release()
-
-
-@function
-def op_commutative(op: MpiOperation) -> bool:
-    return op.commutes
