@@ -99,7 +99,11 @@ def init_command(
     files = {output: text}
     named, script = repr(tomllib.loads(text)), source.with_suffix(".py")
     for other in EXAMPLES.iterdir():  # the files that the example refers to go beside it
-        if other.is_file() and other.suffix != ".toml" and (f"'{other.name}" in named or other == script):
+        if (
+            other.is_file()
+            and other.suffix != ".toml"
+            and (f"'{other.name}" in named or other.stem == source.stem)
+        ):
             target, content = output.parent / other.name, other.read_text(encoding="utf-8")
             if not (target.is_file() and target.read_bytes() == other.read_bytes()):
                 files[target] = content
@@ -113,4 +117,7 @@ def init_command(
     words = f"{meant[1] if meant else 'run'} {output}"
     if script.is_file() and f"'{script.name}" not in named:
         words = f"exec {output} {output.parent / script.name}"
+    if source.with_suffix(".c").is_file():
+        compiling = f"mpicc -O2 -g {output.parent / source.stem}.c -o {source.stem}"
+        words = f"exec {output} ./{source.stem}, once you have run {compiling}"
     print(f"Wrote {', '.join(map(str, files))}. Next: emu {words}", file=sys.stderr)
