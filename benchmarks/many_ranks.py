@@ -1,31 +1,38 @@
-"""Start-up time and memory of real ranks, eight to a node.
+"""Start-up time and memory of real ranks, eight to a node, and what the check of capacity expects of them.
 
     python benchmarks/many_ranks.py [RANKS...]
 
-1,024 ranks need about 8 GB of memory.
+The memory is the proportional share (PSS) of the launcher and all ranks, after an all-reduce of a few bytes
+for each rank. Up to 256 ranks, it is read again after one in which all pairs talk.
 """
 
-import os
 import sys
 import time
 
 import psutil
 
 import emu
+from emu.runtime.parent.capacity import memory_of_ranks
 
-SIZE = 256 * 1024
+MIB = 2**20
 
 if __name__ == "__main__":
-    for ranks in map(int, sys.argv[1:] or (64, 256, 512)):
+    for ranks in map(int, sys.argv[1:] or (64, 128, 256, 512)):
         began = time.monotonic()
         with emu.Cluster(ranks // 8, ranks_per_node=8, clock="virtual", iterations=1) as cluster:
-            pids = cluster.run(lambda comm: os.getpid())
-            up = time.monotonic()
-            assert cluster.allreduce(size=SIZE, algorithm="rabenseifner").correct
-            took = time.monotonic() - up
-            memory = sum(psutil.Process(pid).memory_full_info().pss for pid in pids) / len(pids) - SIZE
-            print(
-                f"{len(pids)} ranks: up in {up - began:.2f} s, a verified all-reduce in {took:.2f} s, "
-                f"{memory / 1e6:.1f} MB each beyond the tensor (PSS)",
-                flush=True,
-            )
+            cluster.run(lambda comm: None)
+            print(f"{ranks} ranks are up in {time.monotonic() - began:.2f} s", flush=True)
+            for algorithm, peers in (
+                ("recursive_doubling", (ranks // 8).bit_length() - 1),
+                ("direct", ranks - 8),
+            ):
+                if ranks * peers > 2**16:
+                    continue
+                assert cluster.allreduce(count=ranks, algorithm=algorithm).correct
+                used = sum(each.memory_full_info().pss for each in psutil.Process().children(recursive=True))
+                expected = memory_of_ranks(ranks, ranks * peers)
+                print(
+                    f"  {algorithm}: {used / MIB:,.0f} MiB; expected {expected / MIB:,.0f} MiB, "
+                    f"{expected / used - 1:+.0%}",
+                    flush=True,
+                )

@@ -1,143 +1,167 @@
-"""The host's time for a rank program's small blocking calls, against bare pyzmq and Open MPI over TCP.
+"""The host's time for one more iteration of a loop of small calls, against SimGrid's SMPI.
 
-    python benchmarks/small_calls.py [CALLS]
+    python benchmarks/small_calls.py [PYTHON]
 
-Open MPI's figures need `mpicc` and `mpirun`, and those through mpi4py need the extra `mpi`. Each is left
-out without them.
+It needs SMPI and the extra `mpi`. PYTHON is an interpreter with another version of smp-emu: `Wtime`, `comm`,
+torch and large tensors are then held against that too.
 """
 
-import os
-import shutil
+import json
 import subprocess
 import sys
 import tempfile
 import time
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
 import numpy as np
-import zmq
+import psutil
+from against_smpi import smpi_command
+from measuring import timed
 
 import emu
 
-CALLS, ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 3000, 5
-PROGRAM = """
+SECONDS, ROUNDS, LARGE = 0.2, 3, 2**22  # for each timing; how many; the elements of a large tensor
+# interface, loop, nodes, ranks in each
+AGAINST_SMPI = [("mpi", "ping-pong", 1, 2), ("mpi", "ping-pong", 2, 1)]
+AGAINST_SMPI += [("mpi", "allreduce", 2, 1), ("mpi", "allreduce", 4, 4)]
+AGAINST_OTHER = [("mpi", "clock", 1, 2), ("comm", "ping-pong", 1, 2), ("comm", "ping-pong", 2, 1)]
+AGAINST_OTHER += [("comm", "allreduce", 2, 1), ("large", "ping-pong", 2, 1), ("large", "allreduce", 2, 2)]
+if find_spec("torch"):
+    AGAINST_OTHER += [("torch", "ping-pong", 1, 2), ("torch", "allreduce", 2, 1)]
+IN_C = """
 #include <mpi.h>
-#include <stdio.h>
 #include <stdlib.h>
 int main(int argc, char **argv) {
+    int rank, size;
+    double mine = 1, theirs;
     MPI_Init(&argc, &argv);
-    int rank, calls = atoi(argv[1]);
-    float mine = 1, sum;
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Barrier(MPI_COMM_WORLD);
-    double began = MPI_Wtime();
-    for (int i = 0; i < calls; i++) MPI_Allreduce(&mine, &sum, 1, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
-    double between = MPI_Wtime();
-    for (int i = 0; i < calls && rank < 2; i++) {
-        if (rank) MPI_Recv(&sum, 1, MPI_FLOAT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-        MPI_Send(&mine, 1, MPI_FLOAT, 1 - rank, 0, MPI_COMM_WORLD);
-        if (!rank) MPI_Recv(&sum, 1, MPI_FLOAT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    int peer = (rank + size / 2) % size;
+    for (int left = atoi(argv[2]); left; left--) {
+        if (*argv[1] == 'a') {
+            MPI_Allreduce(&mine, &theirs, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+            continue;
+        }
+        if (peer < rank) MPI_Recv(&theirs, 1, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Send(&mine, 1, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD);
+        if (peer > rank) MPI_Recv(&theirs, 1, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     }
-    if (!rank) printf("%g %g\\n", (between - began) / calls, (MPI_Wtime() - between) / calls);
     return MPI_Finalize();
 }
 """
 
 
-def allreduce(comm, calls):
-    value = np.ones(1, np.float32)
-    for _ in range(calls):
-        comm.allreduce(value)
+def calls_of(comm, interface, peer):
+    """Each call as a function with its arguments: all-reduce, send, receive and the clock."""
+    mine = np.ones(LARGE if interface == "large" else 1)
+    if interface == "mpi":
+        mpi = import_module("mpi4py.MPI")
+        world, theirs = mpi.COMM_WORLD, mine.copy()
+        return (
+            (world.Allreduce, mine, theirs),
+            (world.Send, mine, peer),
+            (world.Recv, theirs, peer),
+            mpi.Wtime,
+        )
+    if interface == "torch":
+        dist, mine = import_module("torch.distributed"), import_module("torch").zeros(1)
+        if not dist.is_initialized():
+            dist.init_process_group("gloo")
+        return (
+            (dist.all_reduce, mine, dist.ReduceOp.SUM),
+            (dist.send, mine, peer),
+            (dist.recv, mine, peer),
+            None,
+        )
+    return (comm.allreduce, mine, "sum"), (comm.send, mine, peer), (comm.receive, peer, 0), comm.now
 
 
-def ping_pong(comm, calls):
-    value = np.ones(1, np.float32)
-    for _ in range(calls * (comm.rank < 2)):
-        if comm.rank:
-            comm.receive(0)
-        comm.send(value, 1 - comm.rank)
-        if not comm.rank:
-            comm.receive(1)
+def program(comm, interface, loop, iterations):
+    """The Python loop itself costs under a tenth of a microsecond, and is not taken off."""
+    peer = (comm.rank + comm.size // 2) % comm.size
+    (reduce, a, b), send, receive, clock = calls_of(comm, interface, peer)
+    (first, c, d), (second, e, f) = (send, receive) if comm.rank < peer else (receive, send)
+    if loop == "clock":
+        for _ in range(iterations):
+            clock()
+    elif loop == "allreduce":
+        for _ in range(iterations):
+            reduce(a, b)
+    else:
+        for _ in range(iterations):
+            first(c, d)
+            second(e, f)
 
 
-def mpi4py_allreduce(_, calls):
-    from mpi4py import MPI
-
-    value, total = np.ones(1, np.float32), np.empty(1, np.float32)
-    for _ in range(calls):
-        MPI.COMM_WORLD.Allreduce(value, total)
+def cpu_seconds() -> float:
+    us = psutil.Process()
+    return sum(sum(each.cpu_times()[:2]) for each in (us, *us.children(recursive=True)))
 
 
-def mpi4py_ping_pong(_, calls):
-    from mpi4py import MPI
+def ours(interface: str, loop: str, nodes: int, per_node: int) -> list[float]:
+    """For one iteration: the wall time, the CPU time of all processes, and the compute charged to a rank."""
+    with emu.Cluster(
+        nodes, ranks_per_node=per_node, clock="virtual", algorithm="recursive_doubling"
+    ) as cluster:
 
-    world, value = MPI.COMM_WORLD, np.ones(1, np.float32)
-    rank = world.Get_rank()
-    for _ in range(calls * (rank < 2)):
-        if rank:
-            world.Recv(value, 0)
-        world.Send(value, 1 - rank)
-        if not rank:
-            world.Recv(value, 1)
+        def run(iterations: int) -> np.ndarray:
+            cpu, began = cpu_seconds(), time.perf_counter()
+            cluster.run(program, interface, loop, iterations)
+            return np.array([time.perf_counter() - began, cpu_seconds() - cpu, cluster.last_job.compute_s])
+
+        run(1)
+        iterations = 2
+        while run(iterations)[0] < SECONDS / 4:
+            iterations *= 4
+        iterations = max(int(iterations * SECONDS / run(iterations)[0]), 2)
+        few = iterations // 10
+        more = np.median([run(iterations + few) - run(few) for _ in range(ROUNDS)], axis=0)
+    return (more / iterations).tolist()
 
 
-def bare(in_turn: bool) -> float:
-    """Two Python processes each send four bytes and receive the other's: at once, or in turn."""
+def measured(python: str, cases: list) -> list[list[float]]:
+    return json.loads(timed([python, __file__, "--cases", json.dumps(cases)])[2])
+
+
+def smpi(loop: str, nodes: int, per_node: int) -> float:
+    iterations = 40_000 // (nodes * per_node)
     with tempfile.TemporaryDirectory() as folder:
-        child = os.fork()
-        with zmq.Context() as context, context.socket(zmq.PAIR) as socket:
-            (socket.bind if child else socket.connect)(f"ipc://{folder}/pair")
-            for calls in (100, CALLS):
-                began = time.perf_counter()
-                for _ in range(calls):
-                    if in_turn and not child:
-                        socket.send(socket.recv())
-                    else:
-                        socket.send(b"1234")
-                        socket.recv()
-            seconds = time.perf_counter() - began
-        if not child:
-            os._exit(0)
-        os.waitpid(child, 0)
-    return seconds / CALLS
+        *words, _, _ = smpi_command(Path(folder), nodes, per_node, "rdb", 0)
+        Path(folder, "loop.c").write_text(IN_C)
+        subprocess.run(["smpicc", "-O2", "-o", "loop", "loop.c"], cwd=folder, check=True)
+
+        def run(count: int) -> float:
+            return timed([*words, "./loop", loop, str(count)], folder)[0]
+
+        return median(run(iterations) - run(0) for _ in range(ROUNDS)) / iterations
 
 
-def ours(cluster: emu.Cluster, program) -> float:
-    """The whole job, with all that the parent does for it."""
-    began = time.perf_counter()
-    cluster.run(program, CALLS)
-    return (time.perf_counter() - began) / CALLS
+def show(case: tuple, figures: list[float], comparison: str) -> None:
+    wall, cpu, charged = (1e6 * seconds for seconds in figures)
+    calls = 2 if case[1] == "ping-pong" else 1
+    print(
+        "{} {} on {} x {}:".format(*case),
+        f"{wall:.1f} us ({cpu:.0f} of CPU; {charged / calls:.2f} charged a call), {comparison}",
+        flush=True,
+    )
 
 
-def open_mpi(ranks: int) -> list[float]:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "calls.c").write_text(PROGRAM)
-        subprocess.run(["mpicc", "-O2", "-o", "calls", "calls.c"], cwd=folder, check=True)
-        over_tcp = ["--mca", "btl", "tcp,self", "--mca", "btl_tcp_if_include", "lo", "--mca", "pml", "ob1"]
-        words = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", str(ranks), *over_tcp]
-        done = subprocess.run([*words, "./calls", str(CALLS)], cwd=folder, check=True, capture_output=True)
-    return [float(word) for word in done.stdout.split()]
+if __name__ == "__main__" and sys.argv[1:2] == ["--cases"]:
+    from emu.timing import compiled
 
-
-def compare(ranks: int, programs: tuple, open_mpi_s: list[float]) -> None:
-    with emu.Cluster(ranks, clock="virtual") as cluster:
-        for _ in range(2):  # after so many operations the timer is compiled
-            cluster.run(programs[0], 2 * CALLS // ranks)
-        for program, in_turn, mpi_s in zip(programs, (False, True), open_mpi_s, strict=True):
-            pairs = [(ours(cluster, program), bare(in_turn)) for _ in range(ROUNDS if ranks == 2 else 1)]
-            emu_s, bare_s = map(median, zip(*pairs, strict=True))
-            print(
-                f"{program.__name__} on {ranks} nodes: {emu_s * 1e6:.0f} us, {emu_s / bare_s:.1f} "
-                f"times bare pyzmq's {bare_s * 1e6:.0f} us for two; Open MPI {mpi_s * 1e6:.0f} us",
-                flush=True,
+    compiled.WORTH_COMPILING = 0  # as a long run has long since decided
+    print(json.dumps([ours(*case) for case in json.loads(sys.argv[2])]))
+elif __name__ == "__main__":
+    for case, figures in zip(AGAINST_SMPI, measured(sys.executable, AGAINST_SMPI), strict=True):
+        theirs = smpi(*case[1:])
+        show(case, figures, f"{figures[0] / theirs:.1f} times SMPI's {theirs * 1e6:.1f} us")
+    for other in sys.argv[1:]:
+        both = measured(sys.executable, AGAINST_OTHER), measured(other, AGAINST_OTHER)
+        for case, figures, (theirs, *_) in zip(AGAINST_OTHER, *both, strict=True):
+            show(
+                case, figures, f"{theirs / figures[0]:.1f} times as fast as the other's {theirs * 1e6:.0f} us"
             )
-
-
-if __name__ == "__main__":
-    for ranks in (2, 8):
-        theirs = open_mpi(ranks) if shutil.which("mpicc") and shutil.which("mpirun") else [float("nan")] * 2
-        compare(ranks, (allreduce, ping_pong), theirs)
-        if find_spec("mpi4py") and find_spec("ziglang"):
-            compare(ranks, (mpi4py_allreduce, mpi4py_ping_pong), theirs)

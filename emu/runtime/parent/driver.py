@@ -19,7 +19,7 @@ from emu.runtime.parent.dispatch import Dispatch
 from emu.runtime.parent.intake import Intake
 from emu.runtime.parent.processes import RankProcesses
 from emu.runtime.parent.wall import Pacer, strike
-from emu.runtime.parent.watch import Sleepers, Watch, waiting_for
+from emu.runtime.parent.watch import Reins, Sleepers, Watch, waiting_for
 from emu.runtime.protocol import Abort, Answer, Exited, Fail, JobOrder, Join, Pacing, Script, Work
 from emu.scenario.run import RunSettings
 from emu.timing.conditions import Conditions, Planted
@@ -67,6 +67,7 @@ class Driver:
         )
         self.ledger, self._ranks = self._intake.ledger, range(processes.layout.ranks)
         self._watch, self._sleepers = Watch(processes, self.run.timeout), Sleepers(processes)
+        self._reins = Reins(processes)
         self._handlers: dict[type, Callable[[int, Any], None]] = self._intake.handlers | {
             Join: self._join,
             Finish: self._finish,
@@ -137,6 +138,7 @@ class Driver:
                 ledger.pass_by(rank, seconds)
         if not self._pacer:
             ledger.run()
+            self._reins.pull(ledger)
         elif owed or ledger.backlog > (0 if quiet else _BACKLOG):
             with self._processes.clock.paused():
                 ledger.run()

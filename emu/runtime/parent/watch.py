@@ -12,13 +12,16 @@ import psutil
 
 from emu.common.units import show_time
 from emu.errors import RankFailedError, RankTimeoutError
+from emu.ledger.ledger import Ledger
 from emu.ledger.records import Compute, Switch
 from emu.runtime.parent.processes import RankProcesses, Report
 from emu.runtime.parent.wall import Pacer
-from emu.runtime.protocol import Ask, Ping, Pong
+from emu.runtime.protocol import Ask, Pause, Ping, Pong
 
 _BUSY_ALLOWANCE = 3  # ranks that compute but say nothing get this many timeouts
 _GLANCE = 0.1  # seconds between looks at ranks that may be asleep
+_MOST_AHEAD = 30_000  # events of one rank that the ledger has yet to play
+_PAUSE, _STANDSTILL = 0.02, 1.0  # seconds
 
 
 class Watch:
@@ -143,6 +146,27 @@ class Sleepers:
                 self.since[rank] = (since if asleep else now, cpu)
                 if asleep and now - since > longer_than:
                     yield rank, now - since
+
+
+class Reins:
+    """Holds back the ranks that run far ahead of the ledger, since their reports and messages pile up.
+
+    While the ledger stands still they go on: those behind may be waiting for them, unseen by us.
+    """
+
+    def __init__(self, processes: RankProcesses) -> None:
+        self._processes, self._due = processes, 0.0
+        self._played, self._moved = 0.0, -inf  # the ledger's time, and when it was last seen to change
+
+    def pull(self, ledger: Ledger) -> None:
+        if (now := time.monotonic()) < self._due:
+            return
+        self._due = now + _PAUSE
+        if ledger.timer.now != self._played:
+            self._played, self._moved = ledger.timer.now, now
+        for account in ledger.accounts if now < self._moved + _STANDSTILL else ():
+            if len(account.events) > _MOST_AHEAD:
+                self._processes.send(account.rank, Pause(0.95 * _PAUSE))
 
 
 def waiting_for(rank: int, waits: dict[int, Pong]) -> str:

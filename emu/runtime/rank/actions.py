@@ -50,8 +50,8 @@ class Actions:
             return memory[start : start + size]
         if self._plain and not flipped:  # for a few bytes, numpy's views would cost more than the work
             if action == steps.COPY:
-                source = base + step.source
-                memory[start : start + size] = memory[source : source + size] if message is None else message
+                first = base + step.source
+                memory[start : start + size] = memory[first : first + size] if message is None else message
                 return None
             if action == steps.COMBINE and self._ufunc:
                 source, first = (memory, base + step.source) if message is None else (message, 0)
