@@ -58,5 +58,5 @@ def choose(context: Context, *, algorithm: str | None = None) -> Choice:
 
 
 def suits(context: Context) -> bool:
-    """Its algorithms compete under their own names."""
-    return False
+    """Elsewhere, its best algorithms compete under their own names."""
+    return context.network.library == "gloo"

@@ -43,5 +43,5 @@ def choose(
 
 
 def suits(context: Context) -> bool:
-    """It has no algorithm that `mpich` lacks."""
-    return False
+    """Elsewhere, its best algorithms compete under their own names."""
+    return context.network.library == "intelmpi"

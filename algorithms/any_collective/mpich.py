@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
-
+from emu.algorithms.libraries import cray_mpich
 from emu.algorithms.libraries import node_aware as compositions
 from emu.algorithms.libraries.mpich import MPICH, is_node_aware
 from emu.algorithms.libraries.mpich_cells import CELLS
@@ -22,9 +21,11 @@ def choose(
     """`algorithm` forces one of MPICH's. `node_aware` is true, false, or the largest size that is."""
     if flag("in_place", in_place) and context.goal.collective.transposes:
         algorithm = "pairwise_sendrecv_replace"
-    usually = partial(is_node_aware, transport=context.network.transport)
+    library, usually = MPICH, is_node_aware
+    if context.network.transport in cray_mpich.TRANSPORTS:
+        library, usually = cray_mpich.CRAY_MPICH, cray_mpich.is_node_aware
     inside = CELLS if flag("cells", cells) else None
-    choice = compositions.choose(context, MPICH, usually, algorithm, node_aware, inside)
+    choice = compositions.choose(context, library, usually, algorithm, node_aware, inside)
     if cells:
         choice.parameters["cells"] = True
     return choice

@@ -61,5 +61,5 @@ def _against_han(context: Context) -> str:
 
 
 def suits(context: Context) -> bool:
-    """Its best algorithms compete under their own names."""
-    return False
+    """Elsewhere, its best algorithms compete under their own names."""
+    return context.network.library == "openmpi"

@@ -20,8 +20,6 @@ from emu.schedule.symmetry import Symmetry, xors, xors_after_fold
 from emu.schedule.views import Blocks, View
 
 _AT_ONCE = 32  # the messages that the scattered all-to-all keeps under way
-# These networks come with Cray's MPICH, whose manual gives this default for MPICH_ALLREDUCE_MAX_SMP_SIZE.
-_CRAYS, _LARGEST_ON_A_CRAY = ("aries", "slingshot"), 262144
 
 
 def pairwise_reduce_scatter(group: Group, data: View, blocks: Blocks) -> None:
@@ -79,6 +77,7 @@ ALGORITHMS = {
     },
     "broadcast": {
         "binomial": Method(binomial_tree),
+        "tree": Method(partial(binomial_tree, radix=4)),
         "scatter_recursive_doubling_allgather": methods.BROADCAST_BY_DOUBLING,
         "scatter_ring_allgather": methods.BROADCAST_BY_RING,
     },
@@ -117,12 +116,10 @@ def rule(call: Call) -> str:
     return "dissemination"
 
 
-def is_node_aware(call: Call, transport: str | None) -> bool:
+def is_node_aware(call: Call) -> bool:
     """Whether one leader acts for each node, where there are several nodes and some hold several ranks."""
     if call.collective == "broadcast":
         return call.ranks < 8 or call.size < (524288 if call.ranks == call.power else 12288)
-    if call.collective == "allreduce" and transport in _CRAYS:
-        return call.size <= _LARGEST_ON_A_CRAY
     return True
 
 

@@ -61,10 +61,17 @@ def test_only_leaders_use_the_network_up_to_the_size_given():
     assert (senders(256), senders(257)) == (2, 8)
 
 
-@pytest.mark.parametrize(("size", "node_aware"), [(2**18, True), (2**18 + 4, False)])
-def test_crays_long_allreduce_is_not_node_aware(size, node_aware):
-    planned = plan("mpich", [4, 4], size // 4, False, {"transport": "slingshot"})
-    assert planned.choice.parameters["node_aware"] == node_aware
+@pytest.mark.parametrize(
+    ("collective", "size", "chosen"),
+    [
+        ("allreduce", 2**18, ("reduce_scatter_allgather", True)),
+        ("allreduce", 2**18 + 4, ("reduce_scatter_allgather", False)),
+        ("broadcast", 2**24, ("tree", True)),
+    ],
+)
+def test_crays_networks_come_with_its_rules(collective, size, chosen):
+    planned = plan("mpich", [4] * 3, size // 4, True, {"transport": "slingshot"}, collective=collective)
+    assert tuple(planned.choice.parameters.values()) == chosen
 
 
 @pytest.mark.parametrize("collective", ["allreduce", "broadcast", "reduce", "barrier"])
