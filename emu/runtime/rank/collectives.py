@@ -157,9 +157,11 @@ class Collectives(Member):
         return ((array != 0).astype(array.dtype), _LOGICAL[op]) if op in _LOGICAL else (array, op)
 
     def _series(self, name: str, array: np.ndarray, options: dict[str, Any], **more: Any) -> Series:
-        if options:
-            return self._agent.series(self._form(name, array, options, **more))
         arguments = (name, array.dtype, array.size, *more.values())
+        if options:
+            if not all(isinstance(value, str) for value in options.values()):  # a table may change in place
+                return self._agent.series(self._form(name, array, options, **more))
+            arguments += tuple(options.items())
         if (series := self._known.get(arguments)) is None:
             series = self._known[arguments] = self._agent.series(self._form(name, array, options, **more))
         return series

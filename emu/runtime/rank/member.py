@@ -82,16 +82,9 @@ class Member:
         with self._agent:
             self._agent.compute(seconds_of(duration, "compute"))
 
-    def untimed(self, after: tuple[float, float] | None = None) -> Meter:
-        """A `with` block whose CPU time does not count as compute.
-
-        `after` is when the code that does count began and ended, by `time.thread_time`, if the caller knows.
-        """
-        meter = self._agent.untimed
-        if after:
-            meter.arrive(*after)
-            meter.__exit__()
-        return meter
+    def untimed(self) -> Meter:
+        """A `with` block whose CPU time does not count as compute."""
+        return self._agent.untimed
 
     def left_by(self, door: Callable[[], float]) -> None:
         """`door` gives the thread's CPU clock as it last returned from a library that uses `Meter.depart`."""
