@@ -14,10 +14,10 @@ from emu.machine.folding import Folding, among_equal_nodes, fold
 from emu.machine.model import Machine
 from emu.schedule import schedule as ops
 from emu.schedule.collectives import Goal
+from emu.schedule.schedule import NEGLIGIBLE
 from emu.schedule.symmetry import Symmetry
 from emu.timing.costs import Costs
 
-NEGLIGIBLE = 1e-4  # the share of a vector by which its blocks may lack being equal, without a warning
 _PROBED_OPERATIONS, _PROBED_IN_A_TRIAL = 500_000, 20_000
 _WORTH_UNFOLDING = 500_000  # operations of a search's candidate, if only its data lies differently
 _DATA_DIFFERS = "the nodes differ in which of their memories and caches hold the data"

@@ -12,9 +12,11 @@ from emu.schedule import schedule as ops
 from emu.schedule.members import Members
 from emu.schedule.protocol import Protocol
 from emu.schedule.recorder import WIDTH, Recorder
+from emu.schedule.schedule import NEGLIGIBLE, Loop
 from emu.schedule.views import Blocks, View
 
 Peers = int | Sequence[int] | np.ndarray
+_MANY_STEPS = 64
 
 
 class Group:
@@ -210,6 +212,9 @@ class Group:
         recorder, kind = self._open_recorder(), ops.RECEIVE_REDUCE if reduce else ops.RECEIVE
         me, lane, number, site, nic = self._me, self._lane, self._tag(tag), recorder.site(), self._nic
         if isinstance(sent, Blocks) and isinstance(received, Blocks):
+            if _is_ring(sent, to, received, source):
+                steps = slice(recorder.rounds_of(Loop(len(sent), travels=True)))
+                sent, received = sent[steps], received[steps]
             used = np.count_nonzero(sent.counts) + np.count_nonzero(received.counts)
             recorder.make_room(me, int(used))
             rows = np.empty((len(sent), 2, WIDTH), np.int64)
@@ -250,7 +255,7 @@ class Group:
         if full:
             firsts = len(recorder.rows), recorder.lanes, len(recorder.buffers)
             yield view[:count]
-            recorder.repeat(self._me, *firsts, full - 1, count)
+            recorder.repeat(self._me, *firsts, recorder.rounds_of(Loop(full, travels=False)) - 1, count)
         if rest:
             yield view[full * count :]
 
@@ -413,6 +418,13 @@ class Group:
         if node_of[peer] != node_of[self._me]:
             raise ValueError(f"rank {peer} is on another node than rank {self._me}: send it a message")
         return peer
+
+
+def _is_ring(sent: Blocks, to: Peers, received: Blocks, source: Peers) -> bool:
+    """Whether many steps have the same peers, and blocks that are as good as equal."""
+    if len(sent) < _MANY_STEPS or isinstance(to, Iterable) or isinstance(source, Iterable):
+        return False
+    return all(blocks.counts.max() <= (1 + NEGLIGIBLE) * blocks.counts.min() for blocks in (sent, received))
 
 
 def _key(ranks: Sequence[int]) -> Hashable:

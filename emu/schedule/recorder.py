@@ -15,7 +15,7 @@ from emu.errors import CapacityError
 from emu.schedule.collectives import Goal
 from emu.schedule.layout import Layout
 from emu.schedule.protocol import Protocol
-from emu.schedule.schedule import Buffer, Schedule, Site
+from emu.schedule.schedule import Buffer, Loop, Schedule, Site
 from emu.schedule.symmetry import Symmetry
 
 # The fields of a recorded row, and the type that each column is stored in.
@@ -36,6 +36,7 @@ COLUMNS = {
 WIDTH = len(COLUMNS)
 _LANE, _BUFFERS, _STARTS = 2, slice(6, 9, 2), slice(7, 10, 2)  # where a row has them
 MAX_OPERATIONS_PER_RANK = 2_000_000
+ALL_BUT_ONE = -1  # as the rounds to skip
 _OFTEN_ALL_ALIKE = ("tag", "source", "source_start", "site", "nic", "moved")
 _BATCH = 4000 * WIDTH  # rows that still lie in the cache when they are turned into columns
 _HERE = Path(__file__).parent
@@ -77,7 +78,9 @@ class _Column:
 class Recorder:
     """The state that all groups of one call share."""
 
-    def __init__(self, layout: Layout, sites: bool, allowance: int = MAX_OPERATIONS_PER_RANK) -> None:
+    def __init__(
+        self, layout: Layout, sites: bool, allowance: int = MAX_OPERATIONS_PER_RANK, skipped: int = 0
+    ) -> None:
         self.layout, self._finds_sites, self._allowance = (
             layout,
             sites,
@@ -91,6 +94,8 @@ class Recorder:
         self.open_lanes: set[int] = set()
         self.scratches = 0
         self.protocol: Protocol | None = None
+        self.skipped = skipped
+        self.loops: set[Loop] = set()
         self.buffers: list[Buffer] = []
         self.buffer_keys: list[tuple[int, Hashable]] = []
         self.tags: dict[Hashable, int] = {0: 0}
@@ -129,6 +134,13 @@ class Recorder:
         """Refuse before the memory is taken, if that many more would be too many for this rank."""
         if (over := (len(self.rows) - self.full_at) // WIDTH + operations) > 0:
             raise RankTooLongError(rank, self._allowance + over)
+
+    def rounds_of(self, loop: Loop) -> int:
+        """How many of a loop's rounds to record."""
+        self.loops.add(loop)
+        if self.skipped == ALL_BUT_ONE:
+            return 1
+        return loop.rounds - self.skipped if loop.rounds > self.skipped else loop.rounds
 
     def repeat(
         self, rank: int, first_row: int, first_lane: int, first_buffer: int, times: int, step: int
@@ -210,4 +222,6 @@ class Recorder:
             **columns,
             symmetry=symmetry,
             protocol=self.protocol,
+            loops=frozenset(self.loops),
+            skipped=self.skipped,
         )

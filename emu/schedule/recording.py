@@ -13,8 +13,8 @@ from emu.schedule.group import Group
 from emu.schedule.layout import Layout
 from emu.schedule.members import Members
 from emu.schedule.phases import double, fold
-from emu.schedule.recorder import RankTooLongError, Recorder
-from emu.schedule.schedule import Schedule
+from emu.schedule.recorder import ALL_BUT_ONE, RankTooLongError, Recorder
+from emu.schedule.schedule import Loop, Schedule
 from emu.schedule.symmetry import Symmetry
 from emu.schedule.user_code import explain
 from emu.schedule.views import View
@@ -35,10 +35,12 @@ def record(
     limit: int = MAX_OPERATIONS,
     symmetry: Symmetry | None = None,
     sites: bool = True,
+    skipped: int = 0,
 ) -> Schedule:
     """Record `write`, after an all-reduce of that many `statistics` if there are any.
 
     With a `symmetry`, only its stand-ins are recorded. Without `sites`, operations lack their source lines.
+    Each loop of over `skipped` rounds is recorded without so many of them.
     """
     ranks: Sequence[int] = range(layout.ranks)
     if symmetry:
@@ -46,16 +48,25 @@ def record(
     if len(ranks) >= _SAMPLED_FROM:  # refuse a hopeless schedule before it has filled the memory
         allowance = int(1.5 * limit / len(ranks))
         sample = [ranks[at] for at in (len(ranks) // 3, len(ranks) // 2 + 1, -1)]
-        trial = _Recording(write, Recorder(layout, False, allowance), goal, statistics, sample)
+        trial = _Recording(write, Recorder(layout, False, allowance, skipped), goal, statistics, sample)
         if (fewest := min(map(trial.at_least, sample))) > allowance:
             raise _too_large(f"over {fewest * len(ranks):,}", limit)
-    call = _Recording(write, Recorder(layout, sites), goal, statistics, ranks)
+    call = _Recording(write, Recorder(layout, sites, skipped=skipped), goal, statistics, ranks)
     for done, rank in enumerate(ranks, 1):
         call.write_rank(rank)
         if len(call.recorder) > limit:
             raise _too_large(f"about {len(call.recorder) * len(ranks) // done:,}", limit)
     schedule = call.recorder.finish(goal, range(len(ranks), len(ranks) * (1 + bool(statistics))), symmetry)
     return replace(schedule, writer=getattr(getattr(write, "func", write), "__name__", ""))
+
+
+def longest_loop(write: Writer, layout: Layout, goal: Goal) -> Loop:
+    """Of the first rank and the last, found without recording its rounds."""
+    ranks = sorted({0, layout.ranks - 1})
+    call = _Recording(write, Recorder(layout, False, skipped=ALL_BUT_ONE), goal, 0, ranks)
+    for rank in ranks:
+        call.write_rank(rank)
+    return max(call.recorder.loops, default=Loop(0, travels=False))
 
 
 def _too_large(operations: str, limit: int) -> CapacityError:

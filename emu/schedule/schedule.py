@@ -25,6 +25,7 @@ KIND_NAMES = (
 
 STAGED = -1  # as a COPY's tag: it takes no time
 PUT_BACK = -2  # likewise: it takes time only in a call that works in place
+NEGLIGIBLE = 1e-4  # the share of their length by which blocks may lack being equal, for a shortcut
 PICOSECONDS = 10**12  # a COMPUTE keeps its duration in `count`, in this unit
 
 
@@ -50,6 +51,13 @@ class Site(NamedTuple):
             + (f":{self.line}" if self.line else "")
             + (f" ({self.phase})" if self.phase else "")
         )
+
+
+class Loop(NamedTuple):
+    """Rounds that all do the same, each with other elements: a pipeline's chunks, or a ring's steps."""
+
+    rounds: int
+    travels: bool  # as in a ring, where each step can take the critical path one rank further
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +90,8 @@ class Schedule:
     fill: float = 1.0  # the share of each element that is there, where a vector was spread over equal blocks
     protocol: Protocol | None = None
     writer: str = ""  # the name of the function that wrote it
+    loops: frozenset[Loop] = frozenset()
+    skipped: int = 0  # each loop with more rounds than this lacks so many. Such a schedule can only be timed.
 
     def __len__(self) -> int:
         return len(self.kind)

@@ -101,7 +101,5 @@ class Choice:
     trusted: bool = True  # False if a user's code writes any of it: then even a prediction proves it first
     symmetry: Symmetry | None = None
     advice: Callable[[], str] | None = None  # a sentence on what would be faster; it may cost some timings
-    # A pipeline: the elements of one round of chunks, and the rounds after which each more adds equal time.
-    period: int = 0
-    settled: int = 0
+    settled: int = 0  # in a pipeline: the rounds that it takes for all of its stages to be at work at once
     adds_in_float32: bool = False  # 16-bit floats are rounded only to travel, as in an NVSwitch. That is free

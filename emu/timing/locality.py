@@ -25,6 +25,7 @@ class Locality(NamedTuple):
     cached: np.ndarray  # how many eighths of it some cache holds
     near: np.ndarray  # how many the rank's own outermost cache holds
     served: np.ndarray  # a row for each level with a cache: the eighths, of both views, that it serves
+    ages: tuple[float, ...] = ()  # for each such level, as `ages` gives them
 
 
 class _Pieces(NamedTuple):
@@ -49,6 +50,14 @@ def locality(schedule: Schedule, machine: Machine, element_bytes: float) -> Loca
     return _known[schedule][1]
 
 
+def ages(schedule: Schedule) -> tuple[float, ...]:
+    """For each level of caches that the whole call overflows: how old all data is when it is touched.
+
+    An age is the share of the cache that was touched since, and stops at two. The schedule has been priced.
+    """
+    return _known[schedule][1].ages if schedule in _known else ()
+
+
 def _work_out(schedule: Schedule, machine: Machine, element_bytes: float) -> Locality:
     buffer, start = _views(schedule)
     part, caches = schedule.layout.places.part, machine.inside.caches
@@ -69,14 +78,17 @@ def _work_out(schedule: Schedule, machine: Machine, element_bytes: float) -> Loc
         elements = np.bincount(pieces.view, share * pieces.size, buffer.size).reshape(buffer.shape)
         return np.rint(EIGHTHS * elements / np.maximum(schedule.count, 1))
 
+    rounds = max((loop.rounds for loop in schedule.loops), default=1)
+    growth, ages = rounds / max(rounds - schedule.skipped, 1), []
     for row, at in reversed(list(enumerate(caches))):  # the innermost cache serves what it can
         level = machine.inside.levels[at]
         room = (level.cache_size or 0) / element_bytes
-        own, writers = _in_cache(pieces, schedule.layout.part_of(level.name)[pieces.rank], room)
+        own, writers, age = _in_cache(pieces, schedule.layout.part_of(level.name)[pieces.rank], room, growth)
+        ages.append(age)
         # Another part's data comes from its outermost cache.
         held = np.maximum(cached, eighths(own if row else np.maximum(own, writers)))
         served[row], cached[:], near[:] = (held - cached).sum(axis=0), held, np.maximum(near, eighths(own))
-    return Locality(home, cached, near, served)
+    return Locality(home, cached, near, served, tuple(ages))
 
 
 def _views(schedule: Schedule) -> tuple[np.ndarray, np.ndarray]:
@@ -147,7 +159,9 @@ def _first_writers(pieces: _Pieces, schedule: Schedule) -> np.ndarray:
     return ranks
 
 
-def _in_cache(pieces: _Pieces, cache: np.ndarray, room: float) -> tuple[np.ndarray, np.ndarray]:
+def _in_cache(
+    pieces: _Pieces, cache: np.ndarray, room: float, growth: float
+) -> tuple[np.ndarray, np.ndarray, float]:
     """The share of each piece that is still in its rank's cache; and, for a read, in its last writer's.
 
     Data stays while the cache's ranks touch no more than the cache holds, and is gone when they have
@@ -170,15 +184,18 @@ def _in_cache(pieces: _Pieces, cache: np.ndarray, room: float) -> tuple[np.ndarr
     stamps, stamp = np.unique(cache * moments + moment, return_inverse=True)
     touched = np.concatenate(([0], np.cumsum(np.bincount(stamp, pieces.size * ~twice))))
 
+    ages: list[float] = []
+
     def left(since: np.ndarray) -> np.ndarray:
         """The share that the cache of an earlier access still holds."""
         theirs = np.where(since >= 0, cache[since], cache)
         between = touched[np.searchsorted(stamps, theirs * moments + moment)] - touched[stamp[since]]
         age = np.where(since >= 0, np.minimum(between, footprint[theirs]), footprint[theirs])
+        ages.append(float(np.minimum(age / room, 2) @ (pieces.size * (growth * footprint[theirs] > room))))
         return np.clip(2 - age / room, 0, 1)
 
     own = left(last_use) * (last_use >= last_write)
     own[twice] = own[last_use[twice]]
     writers = left(last_write) * (last_write >= 0)
     writers[twice] = writers[last_use[twice]]
-    return own, writers
+    return own, writers, sum(ages)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
+from typing import TypeVar
 from weakref import WeakSet
 
 import numpy as np
@@ -17,6 +19,8 @@ from emu.timing.conditions import Conditions, Planted
 from emu.timing.costs import Costs
 from emu.timing.events import ENDED, MOVED
 from emu.timing.timer import Timer
+
+Amount = TypeVar("Amount", float, np.ndarray)
 
 MAX_CHANGES = 200_000
 _checked: WeakSet[Costs] = WeakSet()
@@ -35,6 +39,9 @@ class Timeline:
     stopped_by: Planted | None = None  # the fault that kept it from finishing
     corrupted: tuple[int, ...] = ()  # sends in which a bit is flipped
     conditions: Conditions | None = None  # the faults and link rates that it met
+    # Where loops lack rounds: the call with still fewer, and how often the difference is missing.
+    shorter: Timeline | None = None
+    times: float = 0
 
     @property
     def finished(self) -> bool:
@@ -48,7 +55,14 @@ class Timeline:
 
     @property
     def seconds(self) -> float:
-        return float(self.when[self.last, ENDED] - self.start)
+        """Of the whole call."""
+        timed = float(self.when[self.last, ENDED] - self.start)
+        return timed + self.times * (timed - self.shorter.seconds) if self.shorter else timed
+
+    def total(self, measure: Callable[[Costs], Amount]) -> Amount:
+        """Something that adds up over the operations, for the whole call."""
+        timed = measure(self.costs)
+        return timed + self.times * (timed - measure(self.shorter.costs)) if self.shorter else timed
 
 
 def time_at(costs: Costs, machine: Machine, capacity: np.ndarray) -> float:

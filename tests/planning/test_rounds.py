@@ -1,0 +1,98 @@
+"""A loop that is timed in part gives the row of the whole one, or else it is timed whole."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import emu
+from tests.planning.test_folding import SOCKETS, TREE
+
+pytestmark = pytest.mark.usefixtures("small_schedules_are_cut")
+
+SLOW_LEAF = {"nodes": 7, "bandwidth": ["10 Gbit/s"] * 6 + ["9.9 Gbit/s"], "latency": "300 us"}
+CLUSTERS = [
+    {"nodes": 5},
+    SLOW_LEAF,
+    {"nodes": 3, "ranks_per_node": 2, "library": "openmpi", "transport": "infiniband"},
+    {"nodes": 2, "ranks_per_node": 4, "nics": 2, "levels": SOCKETS},
+    {"nodes": 8, "fabric": TREE | {"nodes_per_switch": 4, "routing": "ecmp"}},
+]
+PIPELINES = [(name, shape) for name in ("broadcast", "reduce") for shape in ("pipeline", "chain")]
+
+
+@pytest.fixture(scope="module")
+def small_schedules_are_cut():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("emu.planning.plan._WORTH_CUTTING", 0)
+        yield
+
+
+def both(cluster, collective, **table):
+    return emu.predict({"cluster": cluster, collective: table, "sweep": {"run.symmetry": ["auto", "off"]}})
+
+
+def in_segments(shape, size):
+    return {"name": "openmpi", "algorithm": shape, "segment_size": size}
+
+
+def assert_alike(short, whole):
+    assert "rounds" not in whole.symmetry and short.warnings == whole.warnings
+    assert short.time_s == pytest.approx(whole.time_s, rel=1e-3)
+    for field in ("operations", "network_messages", "network_bytes"):
+        assert getattr(short, field) == getattr(whole, field)
+    assert short.critical_path == pytest.approx(whole.critical_path, abs=0.02 * whole.time_s)
+    assert short.busiest_link["utilisation"] == pytest.approx(whole.busiest_link["utilisation"], rel=1e-3)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    st.sampled_from(CLUSTERS),
+    st.sampled_from([*PIPELINES, ("broadcast", "binary_tree"), ("reduce", "binary")]),
+    st.sampled_from([64, 1024, 16384]),
+    st.floats(300, 1500),
+)
+def test_a_pipeline_takes_the_time_of_all_its_rounds(cluster, pipeline, segment, rounds):
+    collective, shape = pipeline
+    count = int(rounds * segment / 4)
+    assert_alike(*both(cluster, collective, count=count, algorithm=in_segments(shape, segment)))
+
+
+def test_a_steady_pipeline_is_timed_in_part():
+    short, whole = both({"nodes": 5}, "broadcast", size="1000 KiB", algorithm=in_segments("pipeline", 1024))
+    assert "40 of 1,000 rounds were timed" in short.symmetry
+    assert_alike(short, whole)
+
+
+def test_a_slow_link_that_latency_hides_at_first_still_sets_the_pace():
+    cluster = {"nodes": 8, "bandwidth": ["10 Gbit/s"] * 6 + ["4 Gbit/s", "10 Gbit/s"], "latency": "300 us"}
+    assert_alike(*both(cluster, "broadcast", size="4 MiB", algorithm=in_segments("binary_tree", 1024)))
+
+
+def test_a_vector_that_overflows_a_cache_is_not_priced_as_its_first_rounds_are():
+    cluster = CLUSTERS[3] | {"bandwidth": "800 Gbit/s", "latency": "1 ns", "message_overhead": "0 us"}
+    short, whole = both(cluster, "reduce", size="1 MiB", algorithm=in_segments("pipeline", 128))
+    assert_alike(short, whole)
+
+
+@pytest.mark.parametrize(
+    ("differences", "cut"),
+    [
+        ({}, True),
+        ({"bandwidth": ["10 Gbit/s"] * 399 + ["100 Mbit/s"]}, True),
+        ({"latency": (["5 us"] * 99 + ["50 us"]) * 3 + ["5 us"] * 99 + ["51 us"]}, False),
+    ],
+)
+def test_a_ring_is_cut_only_if_no_trial_misses_a_slow_hop(differences, cut):
+    short, whole = both({"nodes": 400} | differences, "all_gather", count=400 * 256, algorithm="ring")
+    assert ("rounds" in short.symmetry) == cut
+    assert_alike(short, whole)
+
+
+def test_past_the_limit_an_unsteady_pipeline_is_extended_with_a_warning(monkeypatch):
+    monkeypatch.setattr("emu.planning.plan._UNSTEADY", 50_000)
+    monkeypatch.setattr("emu.planning.plan._IN_PART", 50_000)
+    algorithm = {"name": "nccl", "algorithm": "nvls_tree"}
+    short, whole = both({"preset": "dgx_h100", "nodes": 4}, "allreduce", size="1 GiB", algorithm=algorithm)
+    assert "approximate" in short.warnings[-1] and "of 128 rounds" in short.symmetry
+    assert short.time_s == pytest.approx(whole.time_s, rel=0.1)
+    assert short.network_bytes == whole.network_bytes
