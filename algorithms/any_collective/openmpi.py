@@ -7,7 +7,6 @@ from functools import partial
 
 from emu.algorithms.libraries.library import Call
 from emu.algorithms.libraries.openmpi import OPEN_MPI, fixed_rule
-from emu.algorithms.libraries.openmpi_han import SEGMENT
 from emu.common.names import plain
 from emu.errors import ScenarioError
 from emu.search.context import Choice, Context
@@ -43,9 +42,9 @@ def choose(
         choice.parameters["segment_size"] = segment * call.item_bytes
         choice.symmetry = None
         if choice.parameters["algorithm"] in _PIPELINES:
-            choice.period, choice.settled = segment, _STEADY_AFTER
+            choice.settled = _STEADY_AFTER
     elif choice.parameters["algorithm"] == "han" and not context.goal.collective.has_blocks:
-        choice.period, choice.settled = SEGMENT // call.item_bytes, _STEADY_AFTER + layout.nodes
+        choice.settled = _STEADY_AFTER + layout.nodes
     return choice
 
 

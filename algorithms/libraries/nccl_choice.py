@@ -22,7 +22,6 @@ from emu.search.context import Choice, Context
 from emu.search.parameters import Ranges, one_of, whole
 
 _MOST_CHANNELS, _SHORTEST_CHUNK = 64, 4096
-_FEWEST_CHUNKS, _OPERATIONS = 16, 8_000_000
 _FOR_PAT = {"all_gather": methods.ALL_GATHER_BRUCK, "reduce_scatter": methods.REDUCE_SCATTER_HALVING}
 _EXCHANGES: dict[str, Callable[..., None]] = {"gather": schedules.gather, "scatter": schedules.scatter}
 
@@ -142,24 +141,15 @@ def _pipeline(context: Context, graph: Graph, method: Method, rails: int, chunk:
     settled = 4 + 4 * hosts.nodes.bit_length()
     write: Callable[..., None]
     if method.algorithm in IN_SWITCH:
-        write, filling, each = nccl_trees.nvls, 2 + hosts.nodes.bit_length(), 32
+        write = nccl_trees.nvls
     elif collective.rooted:
         write = partial(schedules.chains, rails=graph.rails.for_rings(rails), sums=collective.reduces)
-        filling, each, settled = 2 * hosts.nodes + max(hosts.sizes) // rails, 2 * rails, 4 + rails
+        settled = 4 + rails
     else:
         write = partial(nccl_trees.trees, rails=graph.rails.for_trees(rails))
-        filling, each = 2 + hosts.nodes.bit_length(), 6 * rails
         settled += 2 * max(hosts.sizes)
-    chunks = max(1, -(-context.count // chunk))
-    most, warnings = max(_FEWEST_CHUNKS, _OPERATIONS // (each * hosts.ranks)), []
-    if chunks > most:
-        chunk, slower = -(-context.count // most), (1 + filling / most) / (1 + filling / chunks) - 1
-        if slower > 0.05:
-            warnings.append(f"{most} chunks keep the schedule small: the time may be {slower:.0%} too long.")
     write = partial(write, graph=graph, chunk=chunk)
-    choice = Choice(write, warnings=warnings, adds_in_float32=method.algorithm in IN_SWITCH)
-    choice.period, choice.settled = 2 * chunk if collective.rooted else chunk, settled
-    return choice
+    return Choice(write, settled=settled, adds_in_float32=method.algorithm in IN_SWITCH)
 
 
 def _by_hosts(graph: Graph, granule: int, step: int = 1) -> Symmetry:

@@ -17,18 +17,20 @@ from emu.machine.model import Machine
 from emu.numerics.arithmetic import STATISTICS
 from emu.numerics.formats import is_float
 from emu.numerics.precision import Precision
-from emu.planning.folding import NEGLIGIBLE, Folded, NearSymmetryError, NoSymmetryError, folded
+from emu.planning.folding import Folded, NearSymmetryError, NoSymmetryError, folded
 from emu.planning.judging import calls_to_judge, least_time, median_time, survivable
+from emu.planning.rounds import Rounds, roughly, steady
 from emu.scenario.call_spec import CallSpec
 from emu.schedule.collectives import Goal
 from emu.schedule.layout import Layout
 from emu.schedule.narrowing import check_level, narrowed
-from emu.schedule.recording import MAX_OPERATIONS, record
-from emu.schedule.schedule import Schedule
+from emu.schedule.recording import MAX_OPERATIONS, longest_loop, record
+from emu.schedule.schedule import NEGLIGIBLE, Schedule
 from emu.schedule.symmetry import Symmetry
 from emu.search.context import Choice, Context, Effort
 from emu.timing.conditions import Conditions
 from emu.timing.costs import Costs, price
+from emu.timing.timeline import Timeline, play
 
 # Peak memory for each operation, from recording to timing, and with the checker's tables.
 _BYTES_TIMED, _BYTES_PROVED = 300, 500
@@ -39,6 +41,9 @@ _FOLDED_ROW, _FOLDED_TRIAL = 50_000, 2000
 _FOLDED_SHOWN = 300_000
 _MANY_RANKS, _ROUGHNESS = 256, 1.02
 _QUICK = 3_000_000  # operations: up to here, an exact time is worth more than a shorter wait
+_WORTH_CUTTING = 100_000  # operations: fewer are timed sooner than three shorter trials are planned
+# A pipeline that does not become steady is timed whole up to the first figure, and in part past that.
+_UNSTEADY, _IN_PART = 20_000_000, 12_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +55,9 @@ class Plan:
     folded: Folded | None = None
     unfolded_since: str = ""  # why a large schedule could not be folded
     searched: int = 0  # the operations that were timed to choose it
+    # If the schedule's loops lack rounds, only this tells of the whole call.
+    extended: Timeline | None = None
+    steady: bool = True  # False if that is a guess
 
     @property
     def schedule(self) -> Schedule:
@@ -69,18 +77,28 @@ def _arithmetic(asked: Precision, choice: Choice, layout: Layout) -> Precision:
 
 
 def make_plan(
-    spec: CallSpec, conditions: Conditions, *, proved: bool, folds: bool = False, shown: bool = False
+    spec: CallSpec,
+    conditions: Conditions,
+    *,
+    proved: bool,
+    folds: bool = False,
+    shown: bool = False,
+    extends: bool = False,
 ) -> Plan:
     """For a call that all its ranks come to at `conditions.now`. With `folds`, it can only be timed.
 
     If its timeline is to be `shown`, it keeps its source lines, and all its ranks unless they are too many.
+    A caller that `extends` reads `Plan.extended`, so a plan that folds may also lack rounds.
     """
     check_level(conditions.machine.layout, spec.precision.wire_across)
     context = context_for(spec, conditions)
     choice = spec.algorithm.choose(context)
     builder = _Builder(spec, conditions, context.layout, choice, shown)
     least = _FOLDED_SHOWN if shown else _FOLDED_ROW
-    plan = builder.shortest(MAX_OPERATIONS, least) if folds else builder.whole(MAX_OPERATIONS, proved)
+    if folds and extends and not shown:
+        plan = builder.briefest(MAX_OPERATIONS, least)
+    else:
+        plan = builder.shortest(MAX_OPERATIONS, least) if folds else builder.whole(MAX_OPERATIONS, proved)
     choice = replace(choice, warnings=[*choice.warnings, *_cautions(plan)])
     return replace(plan, choice=choice, searched=context.effort.operations)
 
@@ -115,8 +133,12 @@ def context_for(spec: CallSpec, conditions: Conditions) -> Context:
             if median_time(plan.costs, survived, 1) > _ROUGHNESS * beat:
                 return inf
             plan = None
-        costs = (plan or builder.shortest(limit, _FOLDED_TRIAL)).costs
+        plan = plan or builder.briefest(limit, _FOLDED_TRIAL)
+        costs = plan.costs
         effort.operations += _EFFORT_A_TRIAL + len(costs.schedule)
+        if plan.extended:
+            effort.operations += len(costs.schedule)  # the shorter trials
+            return plan.extended.seconds
         if least_time(costs) > beat:
             return inf
         calls = calls_to_judge(survived, spec.repeats)
@@ -142,6 +164,7 @@ class _Builder:
     choice: Choice
     shown: bool = False
     trial: bool = False
+    skipped: int = 0  # rounds
 
     @property
     def machine(self) -> Machine:
@@ -161,11 +184,48 @@ class _Builder:
             "statistics": statistics,
             "limit": _affordable(limit, proved, self.conditions.machine),
             "sites": sites or proved or self.shown,
+            "skipped": self.skipped,
         }
         schedule = record(self.choice.write, self.layout, spec.goal, **options)
         across = _arithmetic(spec.precision, self.choice, self.layout).wire_across
         proof = prove(schedule, across) if proved else None
         return Plan(spec, self.choice, self._price(schedule, proof), proof)
+
+    def briefest(self, limit: int, least: int) -> Plan:
+        """As `shortest`, and with only so many rounds of a long loop as show its pace."""
+        if not self.conditions.steady or self._needs_proof or self.spec.precision.needs_statistics:
+            return self.shortest(limit, least)
+        loop = longest_loop(self.choice.write, self.layout, self.spec.goal)
+        if not loop.rounds:
+            return self.shortest(limit, least)
+        with suppress(CapacityError):
+            return self.shortest(min(limit, _WORTH_CUTTING), least)
+        plans: dict[Costs, Plan] = {}
+
+        def planned(kept: int) -> Plan:
+            return replace(self, skipped=loop.rounds - kept).shortest(limit, 0)
+
+        def trial(kept: int) -> Timeline:
+            plan = planned(kept)
+            plans[plan.costs] = plan
+            return play(plan.costs, self.conditions.fork())
+
+        rounds = Rounds(loop.rounds, self.choice.settled)
+        if loop.travels and (schedule := planned(2).schedule).symmetry:
+            rounds = rounds._replace(period=len(schedule.recorded))
+        if found := steady(rounds, trial):
+            return replace(plans[found.costs], extended=found)
+        plans.clear()
+        if self.trial or loop.travels:
+            return self.shortest(limit, least)
+        try:
+            return self.shortest(min(limit, _UNSTEADY), least)
+        except CapacityError:
+            if (most := 2 * _IN_PART // len(planned(2).schedule)) < 2:
+                raise
+            if most >= loop.rounds or not (found := roughly(rounds, trial, most)):
+                return self.shortest(limit, least)
+        return replace(plans[found.costs], extended=found, steady=False)
 
     def shortest(self, limit: int, least: int) -> Plan:
         """Folded, if it has over `least` operations. Blocks are evened out only if that saves much."""
@@ -209,6 +269,7 @@ class _Builder:
                 "limit": _affordable(limit, False, self.conditions.machine),
                 "symmetry": symmetry,
                 "sites": self.shown,
+                "skipped": self.skipped,
             }
             schedule = record(self.choice.write, self.layout, goal, **options)
             return self._price(

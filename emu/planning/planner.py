@@ -30,16 +30,18 @@ class Planner:
         proved: bool,
         folds: bool = False,
         shown: bool = False,
+        extends: bool = False,
     ) -> Plan:
         """`conditions` are those of the moment at which the call's ranks come to it, before any enters."""
         algorithm, keeps_first = spec.algorithm, spec.precision.wire.error_feedback
         follows = algorithm.tunes and not conditions.steady and not keeps_first
         outlook = _outlook(conditions) if follows else None
         edition = None if keeps_first or algorithm.built_in else self._edition
-        key = (spec, conditions.machine, conditions.seed, proved, folds, shown, outlook, edition)
+        key = (spec, conditions.machine, conditions.seed, proved, folds, shown, extends, outlook, edition)
         plan = self._plans.get(key)
         if plan is None:
-            plan = self._plans[key] = make_plan(spec, conditions, proved=proved, folds=folds, shown=shown)
+            plan = make_plan(spec, conditions, proved=proved, folds=folds, shown=shown, extends=extends)
+            self._plans[key] = plan
         self._keep(plan)
         return plan
 

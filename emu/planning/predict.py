@@ -57,10 +57,25 @@ def new_result(machine: Machine, spec: CallSpec, seed: int, clock: str | None) -
 def describe_plan(result: Result, plan: Plan, machine: Machine) -> None:
     result.parameters, result.plan = plan.choice.parameters, plan.choice.plan
     result.warnings += [warning for warning in plan.choice.warnings if warning not in result.warnings]
-    copies, (messages, size) = plan.schedule.copies, plan.costs.network_traffic
-    result.operations, result.network_messages = copies * len(plan.schedule), copies * messages
-    result.network_bytes = round(copies * size)
+    amounts = plan.extended.total(_amounts) if plan.extended else _amounts(plan.costs)
+    result.operations, result.network_messages, result.network_bytes = map(round, amounts.tolist())
     result.lower_bound_s = lower_bound(plan.spec, machine, plan.schedule.uses_switches)
+
+
+def _amounts(costs: Costs) -> np.ndarray:
+    """The operations, the messages and their bytes."""
+    return costs.schedule.copies * np.array([len(costs.schedule), *costs.network_traffic])
+
+
+def _describe_rounds(result: Result, plan: Plan) -> None:
+    rounds = max(plan.schedule.loops).rounds
+    timed = f"{rounds - plan.schedule.skipped:,} of {rounds:,} rounds were timed"
+    result.symmetry = f"{result.symmetry}; {timed}"
+    if not plan.steady:
+        result.warnings.append(
+            f"the time is approximate: the schedule is too large to time whole, so {timed}, and the rest "
+            "were taken to go at their pace. That was not steady, so the time may be a tenth off."
+        )
 
 
 def _describe_folding(result: Result, plan: Plan) -> None:
@@ -92,23 +107,26 @@ def describe_timelines(result: Result, timelines: list[Timeline], machine: Machi
     middle = [typical, ordered[len(ordered) // 2]]
     result.critical_path, result.limited_by, result.explanation = account(middle, result.predicted_s)
     result.range_s = range_of_call(result)
-    load = typical.costs.link_load()
+    load = typical.total(Costs.link_load)
     result.links = machine.busiest_links(load, typical.seconds)
     if load.any():
         link = int(np.argmax(load / machine.capacity))
         busy = float(load[link] / machine.capacity[link] / typical.seconds)
         result.busiest_link = {
             "name": machine.link_name(link),
-            "bytes": round(typical.costs.bytes_sent()[link]),
+            "bytes": round(typical.total(Costs.bytes_sent)[link]),
             "utilisation": busy,
         }
-    costs, layout = typical.costs, machine.layout
+    result.warnings += machine.cautions(typical.total(_sent_by_node), typical.seconds)
+    return typical
+
+
+def _sent_by_node(costs: Costs) -> np.ndarray:
+    layout = costs.machine.layout
     on_links = np.bincount(costs.pair, costs.payload, len(costs.pairs)) * (
         np.diff(costs.routes.first)[: len(costs.pairs)] > 0
     )
-    sent = np.bincount(layout.node_of[costs.pairs[:, 0]], on_links, layout.nodes)
-    result.warnings += machine.cautions(sent, typical.seconds)
-    return typical
+    return np.bincount(layout.node_of[costs.pairs[:, 0]], on_links, layout.nodes)
 
 
 def advise(result: Result, plan: Plan, timeline: Timeline, most_operations: int = _CHEAP) -> None:
@@ -131,11 +149,13 @@ def predict(
     """Fill in `result` from the timer alone, and return the plan. With `keep`, it also keeps its timeline."""
     planner, plans, timelines = Planner(), dict[Costs, Plan](), []
     for _ in range(1 if conditions.steady else run.iterations):
-        plan = planner.plan(spec, conditions, proved=False, folds=run.symmetry == "auto", shown=keep)
+        plan = planner.plan(
+            spec, conditions, proved=False, folds=run.symmetry == "auto", shown=keep, extends=True
+        )
         if plan.costs not in plans:
             plans[plan.costs] = plan
             describe_plan(result, plan, conditions.machine)
-        timelines.append(timeline := play(plan.costs, conditions))
+        timelines.append(timeline := plan.extended or play(plan.costs, conditions))
         if timeline.stopped_by:
             raise failure(timeline.stopped_by, conditions.machine, f"in {result.algorithm}", timeline)
         if not timeline.finished:
@@ -144,6 +164,8 @@ def predict(
     typical = describe_timelines(result, timelines, conditions.machine)
     describe_plan(result, plans[typical.costs], conditions.machine)
     _describe_folding(result, plans[typical.costs])
+    if typical.shorter:
+        _describe_rounds(result, plans[typical.costs])
     advise(result, plans[typical.costs], typical, most_advised)
     result.set_times(
         [timeline.seconds for timeline in timelines] * (run.iterations // len(timelines)),

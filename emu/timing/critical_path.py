@@ -73,6 +73,16 @@ def _adding_up(parts: dict[str, float], seconds: float) -> dict[str, float]:
 
 def split(timeline: Timeline) -> dict[Cause, float]:
     """The seconds of one call's critical path, by cause."""
+    causes = _as_timed(timeline)
+    if not timeline.shorter:
+        return causes
+    before, missing = _as_timed(timeline.shorter), timeline.seconds - sum(causes.values())
+    grown = {cause: max(seconds - before.get(cause, 0.0), 0.0) for cause, seconds in causes.items()}
+    share = missing / (sum(grown.values()) or 1.0)
+    return {cause: seconds + share * grown[cause] for cause, seconds in causes.items()}
+
+
+def _as_timed(timeline: Timeline) -> dict[Cause, float]:
     worked, sent, arrived, entry = walk(timeline)
     flights = timeline.when[timeline.costs.schedule.match[arrived], MOVED] - timeline.when[arrived, ENDED]
     slow = _size_dependent_flight(timeline.costs, arrived)
