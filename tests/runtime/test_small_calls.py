@@ -133,3 +133,13 @@ def test_a_rank_far_ahead_is_held_back_only_while_the_ledger_moves(monkeypatch):
     for host.now, played in ((1.0, 1e-3), (1.5, 1e-3), (9.0, 1e-3), (10.0, 2e-3)):
         reins.pull(SimpleNamespace(accounts=accounts, timer=SimpleNamespace(now=played)))
     assert paused == [(1.0, 1), (1.5, 1), (10.0, 1)]
+
+
+def test_a_deadlock_after_lent_memory_waits_for_no_timeout(monkeypatch):
+    def program(comm):
+        comm.allreduce(np.ones(2**17), algorithm="ring")
+        comm.receive(1 - comm.rank)
+
+    monkeypatch.setattr(watch.Watch, "expired", False)
+    with emu.Cluster(nodes=2) as cluster, pytest.raises(emu.DeadlockError):
+        cluster.run(program)

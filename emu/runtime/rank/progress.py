@@ -272,8 +272,11 @@ class Progress(PostOffice):
 
     def _answer_ping(self) -> None:
         peers = {self.running[call].part.steps[step].peer for call, step in self._parked} - {self.rank}
-        threads = sum(
-            not thread.name.startswith("emu-") for thread in threading.enumerate() if thread.is_alive()
-        )
-        self.reports.append(Pong(sorted(peers), threads > 1))
+        self.reports.append(Pong(sorted(peers), sum(map(_is_users, threading.enumerate())) > 1))
         self.flush()
+
+
+def _is_users(thread: threading.Thread) -> bool:
+    """ZeroMQ starts one of its own to take back the memory that it was lent."""
+    ours = thread.name.startswith("emu-") or type(thread).__module__.startswith("zmq.")
+    return thread.is_alive() and not ours
