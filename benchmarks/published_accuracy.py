@@ -47,6 +47,7 @@ def with_ranges(rows, refit):
                     row.library,
                     row.transport,
                     row.nodes,
+                    row.rooted,
                     row.bound,
                 )
                 for row in own.itertuples()

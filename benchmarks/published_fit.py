@@ -15,7 +15,7 @@ from emu.software.transports import NS, TRANSPORTS, US
 _PULL = 0.2  # towards a figure's source: to move it by a factor of e must gain as much as a few rows lose
 _NEAR = 0.15  # errors beyond this count less and less, since published runs have cliffs and faults
 # The share of the rows that may lie outside their range. It is larger where each row would cost more width.
-_OUTSIDE = {"gpus": 0.06, "few nodes": 0.12, "many nodes": 0.1}
+_OUTSIDE = {"gpus": 0.03, "few nodes": 0.12, "many nodes": 0.07}
 _RDMA = tuple(name for name in TRANSPORTS if name not in ("tcp", "efa"))
 _SYNCS = {"sync": 1, "rendezvous": 1, "hop": 1, "start": 1}
 _WORK = {"core": -1, "unpacking": -1}
@@ -110,9 +110,10 @@ class Paths:
 
 def fit_spreads(rows: pd.DataFrame) -> dict[str, ranges.Spread]:
     """A part's factors are quantiles of measured over predicted, where a row counts by that part's share."""
-    spreads = {}
+    spreads, rows = {}, rows[~rows.rooted]
     for kind, own in rows.groupby(list(map(ranges.kind_of, rows.library, rows.nodes))):
-        ratios, quantiles = own.measured / own.seconds, [_OUTSIDE[kind] / 2, 1 - _OUTSIDE[kind] / 2]
+        ratios = own.measured / own.seconds
+        quantiles = [_OUTSIDE[kind] / 2, 1 - _OUTSIDE[kind] / 2]
         ends = [
             np.quantile(ratios, quantiles, weights=own[f"on_{part}"] / own.seconds, method="inverted_cdf")
             for part in ranges.Spent._fields

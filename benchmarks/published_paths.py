@@ -54,6 +54,7 @@ def _time(published: Published, row) -> dict:
     return {
         "seconds": timeline.seconds,
         "bound": lower_bound(spec, conditions.machine, costs.schedule.uses_switches),
+        "rooted": spec.collective.rooted,
         "library": software.library,
         "transport": software.transport,
         "protocol": f"{protocol.pattern} {protocol.name}" if protocol else "",

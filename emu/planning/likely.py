@@ -36,4 +36,5 @@ def range_of_program(row: Record) -> list[float] | None:
 
 def _likely(row: Record, spent: Spent, bound: float = 0.0) -> list[float]:
     assert row.library and row.transport
-    return likely(spent, row.library, row.transport, row.nodes or 1, bound)
+    rooted = isinstance(row, Result) and row.root is not None
+    return likely(spent, row.library, row.transport, row.nodes or 1, rooted, bound)

@@ -27,10 +27,13 @@ class Spread(NamedTuple):
 
 
 SPREADS = {
-    "gpus": Spread(Spent(0.6, 0.85, 0.6), Spent(1.8, 1.3, 1.5)),
-    "few nodes": Spread(Spent(0.6, 0.5, 0.6), Spent(2, 1.5, 2)),
-    "many nodes": Spread(Spent(0.55, 0.5, 0.55), Spent(2, 2, 2.2)),
+    "few nodes": Spread(Spent(0.68, 0.59, 0.6), Spent(1.98, 2.56, 1.79)),
+    "gpus": Spread(Spent(0.63, 0.71, 0.73), Spent(2.09, 1.66, 3.48)),
+    "many nodes": Spread(Spent(0.45, 0.3, 0.44), Spent(2.44, 3.57, 4.13)),
 }
+_ROOTED = (
+    2.0  # a loop of calls with a root can be this much faster still, since one starts before the last ends
+)
 _FEW_NODES = 8  # more seldom share one switch, and a data sheet says little of the fabric or of other jobs
 # No published machine runs Gloo, or uses these. Their delays are estimates, and get this much more room.
 _UNMEASURED_TRANSPORTS, _UNMEASURED = ("tcp", "efa"), 1.5
@@ -43,7 +46,9 @@ def kind_of(library: str, nodes: int) -> str:
     return "few nodes" if nodes <= _FEW_NODES else "many nodes"
 
 
-def likely(spent: Spent, library: str, transport: str, nodes: int, bound: float = 0.0) -> list[float]:
+def likely(
+    spent: Spent, library: str, transport: str, nodes: int, rooted: bool, bound: float = 0.0
+) -> list[float]:
     """The least and the most seconds to expect, nine times in ten. No time lies below `bound`."""
     low, high = SPREADS[kind_of(library, nodes)]
     if library not in (*MPIS, *ON_GPUS) or (nodes > 1 and transport in _UNMEASURED_TRANSPORTS):
@@ -51,4 +56,5 @@ def likely(spent: Spent, library: str, transport: str, nodes: int, bound: float 
             low._replace(delays=low.delays / _UNMEASURED),
             high._replace(delays=high.delays * _UNMEASURED),
         )
-    return [max(spent.times(low), min(bound, sum(spent))), spent.times(high)]
+    least = spent.times(low) / (_ROOTED if rooted else 1)
+    return [max(least, min(bound, sum(spent))), spent.times(high)]
