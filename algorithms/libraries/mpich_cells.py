@@ -7,6 +7,7 @@ from functools import partial
 from emu.algorithms.libraries import trees
 from emu.algorithms.libraries.library import Calls, Library, Method
 from emu.schedule.group import Group
+from emu.schedule.recording import Writer
 from emu.schedule.views import View
 
 _CELL_BYTES, _FAN_IN = 8192, 4
@@ -40,5 +41,5 @@ def _four_children(at: int, size: int) -> trees.Place:
 
 
 # In a barrier the ranks only report here, and a broadcast then releases them.
-_INSIDE = {"reduce": reduce, "broadcast": broadcast, "barrier": partial(reduce, root=0)}
+_INSIDE: dict[str, Writer] = {"reduce": reduce, "broadcast": broadcast, "barrier": partial(reduce, root=0)}
 CELLS = Library({name: {"cells": Method(write)} for name, write in _INSIDE.items()}, lambda call: "cells")

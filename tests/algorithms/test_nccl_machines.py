@@ -84,19 +84,14 @@ def test_three_links_for_each_gpu_carry_six_rings_at_half_their_rate():
     ],
 )
 def test_a_long_call_fills_the_links_that_its_gpus_have(library, collective, wiring, ranks, share):
-    cluster = gpus(8, 140, wiring=wiring, cores=1) | {
-        "nodes": 1,
-        "ranks_per_node": ranks,
-        "binding": "packed",
-    }
-    cluster |= {
-        "library": library,
-        "link_share": 1,
-        "core_bandwidth": "10 TB/s",
-        "memory_bandwidth": "99 TB/s",
-    }
-    row = predicted(cluster, collective, algorithm=library, size="8 GiB")
-    assert row.busbw_GBps == pytest.approx(140 * share, rel=0.05)
+    """It is as fast as on a switch that gives each GPU the sum of those links."""
+
+    def seconds(rate, wiring):
+        cluster = gpus(8, rate, wiring=wiring, cores=1) | {"nodes": 1, "ranks_per_node": ranks}
+        cluster |= {"binding": "packed", "core_bandwidth": "10 TB/s", "memory_bandwidth": "99 TB/s"}
+        return predicted(cluster, collective, algorithm=library, size="8 GiB").time_s
+
+    assert seconds(140, wiring) == pytest.approx(seconds(140 * share, "switch"), rel=0.05)
 
 
 @pytest.mark.parametrize(("collective", "nodes"), [("allreduce", 2), ("allreduce", 4), ("all_to_all", 2)])

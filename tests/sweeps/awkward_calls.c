@@ -12,7 +12,7 @@ typedef uint64_t word;
 #define ALL MPI_COMM_WORLD
 #define EACH(i, n) for (int i = 0; i < (n); i++)
 
-static int rank, ranks, count, block, in_place, root;
+static int rank, ranks, count, block, in_place, root, commutes;
 static word *in, *out;
 static MPI_Op then;
 
@@ -30,7 +30,7 @@ static word input(int of, int at) { return (word)(2 * (of + at) + 3) << 32 | (ui
 
 static word total(int at) {
     word sum = input(0, at);
-    EACH(of, ranks - 1) sum = composed(sum, input(of + 1, at));
+    EACH(of, ranks - 1) sum = commutes ? sum + input(of + 1, at) : composed(sum, input(of + 1, at));
     return sum;
 }
 
@@ -45,22 +45,23 @@ static void begin(void) { EACH(i, count + ranks) out[i] = in[i] = input(rank, i)
 
 static void reductions(void) {
     const void *sent = in_place ? MPI_IN_PLACE : in;
+    MPI_Op op = commutes ? MPI_SUM : then;
     int shares[ranks], first = 0;
     begin();
-    MPI_Allreduce(sent, out, count, WORD, then, ALL);
+    MPI_Allreduce(sent, out, count, WORD, op, ALL);
     EXPECT("allreduce", count, total(i))
     begin();
-    MPI_Reduce(rank == root ? sent : in, rank == root ? out : NULL, count, WORD, then, root, ALL);
+    MPI_Reduce(rank == root ? sent : in, rank == root ? out : NULL, count, WORD, op, root, ALL);
     EXPECT("reduce", rank == root ? count : 0, total(i))
     begin();
-    MPI_Reduce_scatter_block(sent, out, block, WORD, then, ALL);
+    MPI_Reduce_scatter_block(sent, out, block, WORD, op, ALL);
     EXPECT("reduce_scatter_block", block, total(rank * block + i))
     EACH(of, ranks) shares[of] = block;
     shares[root] = 0;
     shares[(root + 1) % ranks] += count - block * (ranks - 1);
     EACH(of, rank) first += shares[of];
     begin();
-    MPI_Reduce_scatter(sent, out, shares, WORD, then, ALL);
+    MPI_Reduce_scatter(sent, out, shares, WORD, op, ALL);
     EXPECT("reduce_scatter", shares[rank], total(first + i))
 }
 
@@ -108,7 +109,7 @@ int main(int words, char **given) {
         EACH(turn, 6) {
             in_place = turn % 2;
             root = turn / 2 * (ranks - 1) / 2;
-            reductions();
+            for (commutes = 0; commutes < 2; commutes++) reductions();
             moves();
         }
         free(in);

@@ -10,7 +10,7 @@ import pytest
 import emu
 from emu.algorithms.libraries.library import Call
 from emu.algorithms.libraries.openmpi_numbers import COMMUTATIVE, FUNCTIONS
-from emu.algorithms.libraries.openmpi_offers import offers
+from emu.algorithms.libraries.openmpi_offers import offers, own_choice
 from emu.schedule.collectives import COLLECTIVES
 from emu.schedule.schedule import SEND
 from tests.algorithms.plans import plan
@@ -18,6 +18,7 @@ from tests.algorithms.plans import plan
 MPICC, MPIEXEC = (shutil.which(f"{name}.openmpi") for name in ("mpicc", "mpiexec"))
 pytestmark = pytest.mark.skipif(not (MPICC and MPIEXEC), reason="needs mpicc.openmpi and mpiexec.openmpi")
 
+MONITORED = sorted(FUNCTIONS.keys() - {"barrier", "reduce_scatter_block"})
 COUNTS = (0, 1, 3, 8, 61, 8192)
 ONE_OF_EACH = """
 #include <mpi.h>
@@ -64,7 +65,7 @@ def start(ranks, rules, *command, **settings):
     settings |= {"coll_tuned_use_dynamic_rules": 1, "coll_tuned_dynamic_rules_filename": rules}
     words = [MPIEXEC, "--allow-run-as-root", "--oversubscribe", "--timeout", 120, "-np", ranks]
     words += [word for pair in (settings | {"mpi_yield_when_idle": 1}).items() for word in ("--mca", *pair)]
-    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
     return subprocess.Popen(list(map(str, [*words, *command])), text=True, **pipes)
 
 
@@ -75,7 +76,7 @@ def first_complaint(programs, ranks, rules, counts=COUNTS):
         if line != "done\n":
             process.terminate()
         rest = process.stdout.read()
-    return None if (line, rest, process.returncode) == ("done\n", "", 0) else line + rest
+    return None if (line, rest, process.returncode) == ("done\n", "", 0) else line + rest or "it failed"
 
 
 def write_rules(path, chosen):
@@ -116,10 +117,12 @@ def test_a_rule_for_operations_that_commute_spoils_the_others(tmp_path, programs
     )
 
 
-@pytest.mark.parametrize(("rules", "complaint"), [(OLD_REDUCE, "wrong reduce"), (OLD_SCATTER, "scatter")])
+@pytest.mark.parametrize(
+    ("rules", "complaint"), [(OLD_REDUCE, "wrong reduce"), (OLD_SCATTER, "wrong scatter")]
+)
 def test_the_rules_of_an_earlier_version_are_caught(tmp_path, programs, rules, complaint):
     (tmp_path / "rules").write_text(rules)
-    assert complaint in first_complaint(programs, 8, tmp_path / "rules", [8192]).lower()
+    assert first_complaint(programs, 8, tmp_path / "rules", [8192]).startswith(complaint)
 
 
 # Open MPI does not count the persistent requests of its linear all-to-all. The others have stand-ins here.
@@ -128,31 +131,57 @@ NOT_ALIKE |= {
     ("allreduce", "nonoverlapping"),
     ("reduce_scatter", "non_overlapping"),
 }  # they follow other rules
+NOT_ALIKE |= {("gather", "linear_sync")}  # its requests are empty, and ours have an element
 
 
 @pytest.mark.parametrize(("ranks", "turn"), [(4 + turn % 2 * 2, turn) for turn in range(11)])
 def test_open_mpi_sends_the_messages_of_the_schedules_that_were_timed(tmp_path, programs, ranks, turn):
     size, chosen, sent = 4800, {}, Counter()
-    for name in FUNCTIONS.keys() - {"barrier", "reduce_scatter_block"}:
+    for name in MONITORED:
         alike = [each for each in offered(name, ranks, size) if (name, each.algorithm.name) not in NOT_ALIKE]
         chosen[name] = offer = alike[(turn + turn // len(alike)) % len(alike)]
-        table = {"name": "openmpi", "algorithm": offer.algorithm.name, "segment_size": offer.segment or None}
-        schedule = plan(table, [1] * ranks, size // 4, False, collective=FUNCTIONS[name].collective).schedule
-        for op in (schedule.kind == SEND).nonzero()[0]:
-            pair = int(schedule.rank[op]), int(schedule.peer[op])
-            sent.update({(*pair, "bytes"): 4 * schedule.count[op], (*pair, "messages"): 1})
+        sent += scheduled(
+            name, ranks, size, algorithm=offer.algorithm.name, segment_size=offer.segment or None
+        )
+    calls = [(name, size) for name in chosen]
+    assert monitored(programs, ranks, write_rules(tmp_path / "rules", chosen), calls) == sent, chosen
 
-    monitoring = {"enable": 2, "enable_output": 3, "filename": tmp_path / "seen"}
-    calls = [word for name in chosen for word in (name, size)]
+
+@pytest.mark.parametrize("ranks", [3, 8])
+def test_without_rules_open_mpi_chooses_as_openmpi_does(tmp_path, programs, ranks):
+    calls = [(name, 96 * 8**power) for name in MONITORED for power in range(5)]
+    calls = [(name, size) for name, size in calls if (name, picked(name, ranks, size)) not in NOT_ALIKE]
+    assert len(calls) > 30
+    sent = sum((scheduled(name, ranks, size) for name, size in calls), Counter())
+    assert monitored(programs, ranks, write_rules(tmp_path / "rules", {}), calls) == sent
+
+
+def picked(name, ranks, size):
+    return own_choice(name, Call(FUNCTIONS[name].collective, ranks, size // 4, 4))
+
+
+def scheduled(name, ranks, size, **forced):
+    """The bytes and the messages between each two ranks."""
+    table, sent = {"name": "openmpi", **forced}, Counter()
+    schedule = plan(table, [1] * ranks, size // 4, False, collective=FUNCTIONS[name].collective).schedule
+    for op in (schedule.kind == SEND).nonzero()[0]:
+        pair = int(schedule.rank[op]), int(schedule.peer[op])
+        sent.update({(*pair, "bytes"): 4 * schedule.count[op], (*pair, "messages"): 1})
+    return sent
+
+
+def monitored(programs, ranks, rules, calls):
+    """The same, as Open MPI's own monitor counts them."""
+    monitoring = {"enable": 2, "enable_output": 3, "filename": rules.with_name("seen")}
     settings = {f"pml_monitoring_{key}": value for key, value in monitoring.items()}
     with start(
-        ranks, write_rules(tmp_path / "rules", chosen), programs / "calls", *calls, **settings
+        ranks, rules, programs / "calls", *(word for call in calls for word in call), **settings
     ) as process:
         assert process.communicate()[0] == ""
     seen = Counter()
-    for line in (line for path in tmp_path.glob("seen.*") for line in path.read_text().splitlines()):
+    for line in (line for path in rules.parent.glob("seen.*") for line in path.read_text().splitlines()):
         kind, *fields = line.split() or [""]
         if kind == "I" and fields[0] != fields[1]:
             pair = int(fields[0]), int(fields[1])
             seen.update({(*pair, "bytes"): int(fields[2]), (*pair, "messages"): int(fields[4])})
-    assert seen == sent, {name: offer.label for name, offer in chosen.items()}
+    return seen
