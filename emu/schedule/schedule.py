@@ -111,6 +111,10 @@ class Schedule:
         """The operations in the order in which the algorithm wrote them."""
         return np.arange(len(self), dtype=np.int32) + self.moved
 
+    @property
+    def receives(self) -> np.ndarray:
+        return (self.kind == RECEIVE) | (self.kind == RECEIVE_REDUCE)
+
     @cached_property
     def recorded(self) -> np.ndarray:
         """The ranks that have operations."""
@@ -121,7 +125,7 @@ class Schedule:
         """The other end of each message or signal, or -1: first in, first out per source, target and tag."""
         match = np.full(len(self), -1, np.int32)
         for giving, taking in (
-            (self.kind == SEND, (self.kind == RECEIVE) | (self.kind == RECEIVE_REDUCE)),
+            (self.kind == SEND, self.receives),
             (self.kind == SIGNAL, self.kind == WAIT),
         ):
             gives, sent = self._by_channel(giving, self.rank, self.peer)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -11,11 +12,13 @@ from emu.common.compiling import compiled
 from emu.machine.model import Machine
 from emu.schedule import schedule as ops
 from emu.schedule.schedule import Schedule
-from emu.timing.compiled import WORTH_COMPILING
+from emu.timing import caches
+from emu.timing.compiled import note_work
 from emu.timing.logical_clock import tick
 
 EIGHTHS = 8  # shares are rounded to these, so that a schedule has few different flows
 READ, WRITTEN = 0, 1
+_STEPS_AN_OPERATION = 16  # of these loops, that take as long as the timer does for one operation
 
 
 class Locality(NamedTuple):
@@ -28,15 +31,13 @@ class Locality(NamedTuple):
     ages: tuple[float, ...] = ()  # for each such level, as `ages` gives them
 
 
-class _Pieces(NamedTuple):
-    """Every view, cut wherever another view of its buffer ends. Sorted by the memory, and then by time."""
+class _Views(NamedTuple):
+    """Those that operations read and write, in the order of time. Buffers are cut wherever one ends."""
 
-    piece: np.ndarray  # which stretch of which buffer
-    size: np.ndarray  # in elements
-    view: np.ndarray  # side * operations + operation
-    time: np.ndarray
-    writes: np.ndarray
-    rank: np.ndarray
+    which: np.ndarray  # side * operations + operation
+    table: np.ndarray  # as `Touches.views`
+    cuts: np.ndarray  # where the pieces begin, with the buffers laid end to end
+    touches: int  # of pieces, by all views together
 
 
 # A calibration prices one schedule at many rates, and none of this depends on a rate.
@@ -53,149 +54,130 @@ def locality(schedule: Schedule, machine: Machine, element_bytes: float) -> Loca
 def ages(schedule: Schedule) -> tuple[float, ...]:
     """For each level of caches that the whole call overflows: how old all data is when it is touched.
 
-    An age is the share of the cache that was touched since, and stops at two. The schedule has been priced.
+    The schedule must have been priced.
     """
     return _known[schedule][1].ages if schedule in _known else ()
 
 
 def _work_out(schedule: Schedule, machine: Machine, element_bytes: float) -> Locality:
-    buffer, start = _views(schedule)
-    part, caches = schedule.layout.places.part, machine.inside.caches
-    owner = np.array([each.owner for each in schedule.buffers])[buffer]
-    home = part[np.where((buffer >= 0) & (owner >= 0), owner, schedule.rank)]
-    shared = (buffer >= 0) & (owner < 0)
+    part, levels = schedule.layout.places.part.astype(np.int32), machine.inside.caches
+    buffer, takes = _buffers(schedule)
+    owner = np.array([*(each.owner for each in schedule.buffers), -1], np.int32)
+    home_of, own = np.where(owner >= 0, part[owner], -1), part[schedule.rank]
+    home = home_of[buffer]
+    np.copyto(home, own, where=home < 0)
+    shared = np.append(owner[:-1] < 0, False)[buffer]
     fetches = np.flatnonzero(schedule.in_domain & (schedule.kind != ops.SEND))  # from another node's memory
     buffer[READ, fetches], shared[READ, fetches] = -1, False
     home[READ, fetches] = home[READ, schedule.match[fetches]]
     cached, near = np.zeros((2, 2, len(schedule)), np.int8)
-    served = np.zeros((len(caches), len(schedule)), np.int8)
-    if not (caches or shared.any()) or not np.any(buffer >= 0):
+    served = np.zeros((len(levels), len(schedule)), np.int8)
+    if not (levels or shared.any()) or not np.any(buffer >= 0):
         return Locality(home, cached, near, served)
-    pieces = _cut(schedule, buffer if caches else np.where(shared, buffer, -1), start)
-    home[shared] = part[_first_writers(pieces, schedule)][shared]
-
-    def eighths(share: np.ndarray) -> np.ndarray:
-        elements = np.bincount(pieces.view, share * pieces.size, buffer.size).reshape(buffer.shape)
-        return np.rint(EIGHTHS * elements / np.maximum(schedule.count, 1))
+    views = _cut(schedule, buffer if levels else np.where(shared, buffer, -1), takes)
+    if shared.any():
+        home[shared] = part[_first_writers(views, schedule)][shared]
 
     rounds = max((loop.rounds for loop in schedule.loops), default=1)
     growth, ages = rounds / max(rounds - schedule.skipped, 1), []
-    for row, at in reversed(list(enumerate(caches))):  # the innermost cache serves what it can
+    count = schedule.count[views.which % len(schedule)]
+    for row, at in reversed(list(enumerate(levels))):  # the innermost cache serves what it can
         level = machine.inside.levels[at]
         room = (level.cache_size or 0) / element_bytes
-        own, writers, age = _in_cache(pieces, schedule.layout.part_of(level.name)[pieces.rank], room, growth)
+        elements, age = _in_cache(views, schedule.layout.part_of(level.name), room, growth)
         ages.append(age)
+        eighths = np.zeros((2, buffer.size), np.int8)
+        eighths[:, views.which] = np.rint(EIGHTHS * elements.T / count)
+        in_own, in_either = eighths.reshape(2, 2, -1)
         # Another part's data comes from its outermost cache.
-        held = np.maximum(cached, eighths(own if row else np.maximum(own, writers)))
-        served[row], cached[:], near[:] = (held - cached).sum(axis=0), held, np.maximum(near, eighths(own))
+        held = np.maximum(cached, in_own if row else in_either)
+        served[row], cached[:], near[:] = (held - cached).sum(axis=0), held, np.maximum(near, in_own)
     return Locality(home, cached, near, served, tuple(ages))
 
 
-def _views(schedule: Schedule) -> tuple[np.ndarray, np.ndarray]:
-    """The buffer, or -1, and the start of the view that each operation reads, and of the one it writes.
+def _buffers(schedule: Schedule) -> tuple[np.ndarray, np.ndarray]:
+    """The buffer, or -1, that each operation reads, and the one it writes; and the receives inside nodes.
 
     An operation with only one view, such as a send or a receive between nodes, has it in both rows.
     """
-    buffer, start = np.stack([schedule.buffer] * 2), np.stack([schedule.start] * 2)
-    local = schedule.source >= 0
-    buffer[READ, local], start[READ, local] = schedule.source[local], schedule.source_start[local]
-    takes = (
-        np.isin(schedule.kind, (ops.RECEIVE, ops.RECEIVE_REDUCE)) & ~schedule.crosses & (schedule.match >= 0)
-    )
-    sends = schedule.match[takes]
-    buffer[READ, takes], start[READ, takes] = schedule.buffer[sends], schedule.start[sends]
+    kind, inside = schedule.kind, ~schedule.crosses
     # Inside a node it is the receiver that reads a message.
-    buffer[:, (schedule.count == 0) | ((schedule.kind == ops.SEND) & ~schedule.crosses)] = -1
+    idle = (schedule.count == 0) | ((kind == ops.SEND) & inside)
     if schedule.uses_switches:
-        buffer[:, schedule.at_switch] = -1
-    return buffer, start
+        idle |= schedule.at_switch
+    buffer = np.stack([np.where(schedule.source >= 0, schedule.source, schedule.buffer), schedule.buffer])
+    takes = np.flatnonzero(schedule.receives & inside & (schedule.match >= 0))
+    buffer[READ, takes] = schedule.buffer[schedule.match[takes]]
+    np.copyto(buffer, -1, where=idle)
+    return buffer, takes
 
 
 def _logical_times(schedule: Schedule) -> np.ndarray:
     """When each operation would start if it took as long as its view has elements."""
     length = np.where(schedule.buffer >= 0, schedule.count, 0) + 1
-    waits = np.isin(schedule.kind, (ops.RECEIVE, ops.RECEIVE_REDUCE, ops.WAIT))
+    waits = schedule.receives | (schedule.kind == ops.WAIT)
     time, ready = np.full(len(schedule), -1), np.flatnonzero(np.roll(schedule.ends_lane, 1))
-    columns = schedule.ends_lane, schedule.match, waits, length, time, ready
-    if len(schedule) > 10 * WORTH_COMPILING:
-        compiled(tick)(*columns, len(ready))
-    else:
-        tick(*(column.data for column in columns), len(ready))  # type: ignore[call-arg, arg-type]
+    _run(tick, len(schedule), schedule.ends_lane, schedule.match, waits, length, time, ready, len(ready))
     return time
 
 
-def _cut(schedule: Schedule, buffer: np.ndarray, start: np.ndarray) -> _Pieces:
-    view = np.flatnonzero(buffer >= 0)
-    op = view % len(schedule)
-    ends = np.stack((start.flat[view], start.flat[view] + schedule.count[op]))
-    offsets, at = np.unique(ends, return_inverse=True)
-    cuts, at = np.unique(
-        buffer.flat[view].astype(np.int64) * len(offsets) + at.reshape(2, -1), return_inverse=True
-    )
-    first, stop = at.reshape(2, -1)
-    lengths = stop - first
-    piece = np.repeat(first - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
-    view, op = np.repeat(view, lengths), np.repeat(op, lengths)
-    time = _logical_times(schedule)[op]
-    order = np.lexsort((view, time, piece))
-    piece, view, op = piece[order], view[order], op[order]
-    writes = (view >= len(schedule)) & ~np.isin(schedule.kind[op], (ops.SEND, ops.MEASURE, ops.END))
-    size = np.diff(offsets[cuts % len(offsets)])[piece]
-    return _Pieces(piece, size, view, time[order], writes, schedule.rank[op])
+def _cut(schedule: Schedule, buffer: np.ndarray, takes: np.ndarray) -> _Views:
+    start = np.stack([np.where(schedule.source >= 0, schedule.source_start, schedule.start), schedule.start])
+    start[READ, takes] = schedule.start[schedule.match[takes]]
+    which, times = np.flatnonzero(buffer >= 0), _logical_times(schedule)
+    op = which % len(schedule)
+    first, buffer = start.ravel()[which], buffer.ravel()[which]
+    stop, lengths = first + schedule.count[op], np.zeros(len(schedule.buffers), np.int64)
+    np.maximum.at(lengths, buffer, stop)
+    ends = np.stack((first, stop)) + (np.cumsum(lengths) - lengths)[buffer]
+    cuts = np.sort(ends, axis=None)
+    cuts = cuts[np.append(True, cuts[1:] != cuts[:-1])]
+    first, stop = np.searchsorted(cuts, ends)
+    only_reads = np.isin(np.arange(ops.END + 1), (ops.SEND, ops.MEASURE, ops.END))
+    writes = (which >= len(schedule)) & ~only_reads[schedule.kind[op]]
+    table = np.stack((first, stop, times[op], schedule.rank[op], writes), axis=1)
+    order = np.argsort(table[:, caches.TIME], kind="stable")
+    return _Views(which[order], table.take(order, axis=0), cuts, int((stop - first).sum()))
 
 
-def _first_writers(pieces: _Pieces, schedule: Schedule) -> np.ndarray:
+def _first_writers(views: _Views, schedule: Schedule) -> np.ndarray:
     """For each view, the rank that first writes its middle: that is where shared memory comes to lie."""
-    writer = np.full(pieces.piece.max() + 1, -1)
-    written, first = np.unique(pieces.piece[pieces.writes], return_index=True)
-    writer[written] = pieces.rank[pieces.writes][first]
-    order = np.argsort(pieces.view, kind="stable")
-    views, first = np.unique(pieces.view[order], return_index=True)
-    reached = np.cumsum(pieces.size[order])
-    middle = reached[first] - pieces.size[order[first]] + schedule.count[views % len(schedule)] // 2
-    found = writer[pieces.piece[order[np.searchsorted(reached, middle, "right")]]]
+    writer = np.full(len(views.cuts), -1)
+    _run(caches.find_first_writers, views.touches, views.table, writer)
+    first, stop = views.cuts[views.table[:, caches.FIRST]], views.cuts[views.table[:, caches.STOP]]
+    found = writer[np.searchsorted(views.cuts, first + (stop - first) // 2, "right") - 1]
     ranks = np.stack([schedule.rank] * 2)
-    ranks.flat[views[found >= 0]] = found[found >= 0]
+    ranks.flat[views.which[found >= 0]] = found[found >= 0]
     return ranks
 
 
-def _in_cache(
-    pieces: _Pieces, cache: np.ndarray, room: float, growth: float
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """The share of each piece that is still in its rank's cache; and, for a read, in its last writer's.
+def _in_cache(views: _Views, cache_of: np.ndarray, room: float, growth: float) -> tuple[np.ndarray, float]:
+    """As `Touches.held`, and the sum of the ages."""
+    piece, cache = np.zeros((len(views.cuts), 4), np.int64), np.zeros((cache_of.max() + 1, 4), np.int64)
+    piece[:, caches.USES] = cache[:, caches.LATEST] = -1
+    uses = min(views.touches, len(piece) * len(cache))  # those that are never filled take no memory
+    touches = caches.Touches(
+        views=views.table,
+        held=np.empty((len(views.table), 2)),
+        size=np.diff(views.cuts),
+        piece=piece,
+        use=np.empty((uses, 6), np.int64),
+        share=np.empty((uses, 2)),
+        cache_of=cache_of.astype(np.int64),
+        cache=cache,
+    )
+    _run(caches.count_footprints, views.touches, touches)
+    return touches.held, _run(caches.follow, 4 * views.touches, touches, float(room), float(growth))
 
-    Data stays while the cache's ranks touch no more than the cache holds, and is gone when they have
-    touched twice that. A cache that holds all that its ranks ever touch keeps it from call to call.
-    """
-    count, piece = len(cache), pieces.piece
-    every = np.arange(count)
-    by_cache = np.lexsort((every, cache, piece))
-    again = (np.diff(piece[by_cache]) == 0) & (np.diff(cache[by_cache]) == 0)
-    last_use = np.full(count, -1)
-    last_use[by_cache[1:][again]] = by_cache[:-1][again]
-    last_write = np.concatenate(([-1], np.maximum.accumulate(np.where(pieces.writes, every, -1))[:-1]))
-    last_write[piece[last_write] != piece] = -1
-    footprint = np.bincount(cache, pieces.size * (last_use < 0))
 
-    moment = np.unique(pieces.time, return_inverse=True)[1]
-    moments = moment.max() + 1
-    # An operation that reads and writes one piece touches it once.
-    twice = (last_use >= 0) & (moment[last_use] == moment) & (pieces.rank[last_use] == pieces.rank)
-    stamps, stamp = np.unique(cache * moments + moment, return_inverse=True)
-    touched = np.concatenate(([0], np.cumsum(np.bincount(stamp, pieces.size * ~twice))))
+def _run(loop: Callable[..., Any], steps: int, *arguments: Any) -> Any:
+    """Compiled, once the process has work enough."""
 
-    ages: list[float] = []
+    def plain(argument: Any) -> Any:
+        if isinstance(argument, caches.Touches):
+            return caches.Touches(*map(plain, argument))
+        return argument.data if isinstance(argument, np.ndarray) else argument
 
-    def left(since: np.ndarray) -> np.ndarray:
-        """The share that the cache of an earlier access still holds."""
-        theirs = np.where(since >= 0, cache[since], cache)
-        between = touched[np.searchsorted(stamps, theirs * moments + moment)] - touched[stamp[since]]
-        age = np.where(since >= 0, np.minimum(between, footprint[theirs]), footprint[theirs])
-        ages.append(float(np.minimum(age / room, 2) @ (pieces.size * (growth * footprint[theirs] > room))))
-        return np.clip(2 - age / room, 0, 1)
-
-    own = left(last_use) * (last_use >= last_write)
-    own[twice] = own[last_use[twice]]
-    writers = left(last_write) * (last_write >= 0)
-    writers[twice] = writers[last_use[twice]]
-    return own, writers, sum(ages)
+    if note_work(steps // _STEPS_AN_OPERATION):
+        return compiled(loop)(*arguments)
+    return loop(*map(plain, arguments))
