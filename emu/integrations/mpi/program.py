@@ -9,6 +9,7 @@ import signal
 import time
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from emu.integrations.mpi import abi, process
@@ -17,6 +18,10 @@ from emu.runtime.rank import sites as rank_sites
 if TYPE_CHECKING:
     from emu.runtime.rank.host import RankContext
 
+_READING_CYCLES = (
+    b"\x0f\x31\x48\xc1\xe2\x20",
+    b"\x0f\x01\xf9\x48\xc1\xe2\x20",
+)  # rdtsc or rdtscp, and a shift
 _START: dict[str, int] = {}
 
 
@@ -37,6 +42,16 @@ def preload(interface: str) -> None:
             os.environ[key] = value
 
 
+def _warn_of_cycle_counters(context: RankContext, files: set[str]) -> None:
+    for file in map(Path, sorted(files)):
+        with suppress(OSError):
+            if any(code in file.read_bytes() for code in _READING_CYCLES):
+                context.warn(
+                    f"{file.name} reads this host's cycle counter, so the timings that it takes from there "
+                    "do not describe the cluster. Those from its other clocks do"
+                )
+
+
 def run(context: RankContext) -> None:
     """It never returns: the process ends as the program does."""
     from emu.integrations.mpi import library
@@ -46,6 +61,8 @@ def run(context: RankContext) -> None:
     @named("emu_exit")
     def leave(status: int) -> None:
         ctypes.CDLL(None).fflush(None)
+        if not context.rank:
+            _warn_of_cycle_counters(context, sites.callers_files)
         if not status & 0xFF:
             with suppress(Exception):  # if the job has failed, the parent knows
                 library.end()

@@ -134,7 +134,8 @@ def file_set_view(
     require(known, ErrorClass.UNSUPPORTED_DATAREP, f"there is no representation {representation!r}")
     require(item.committed and pattern.committed, ErrorClass.TYPE, "a datatype has not been committed")
     require(item.size and not pattern.size % item.size, ErrorClass.TYPE, "the filetype is not made of etypes")
-    require(pattern.true_lower >= 0, ErrorClass.TYPE, "the filetype has a negative displacement")
+    require(pattern.true_lower >= 0, ErrorClass.IO, "the filetype has a negative displacement")
+    require((np.diff(pattern.offsets) >= 0).all(), ErrorClass.IO, "the filetype's displacements decrease")
     if representation == "external32":
         require_same_size_outside(pattern)
     meet(file.comm)

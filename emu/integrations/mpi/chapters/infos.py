@@ -9,6 +9,7 @@ from emu.integrations.mpi.errors import require
 from emu.integrations.mpi.handles import Known, MpiObject
 from emu.integrations.mpi.signatures import (
     Handles,
+    Ignored,
     Ints,
     Room,
     function,
@@ -37,6 +38,16 @@ def _checked(key: str) -> str:
 @function
 def info_create() -> MpiInfo:
     return MpiInfo({})
+
+
+@function
+def info_create_env(argc: int, argv: Ignored) -> MpiInfo:
+    return MpiInfo(ENVIRONMENT.hints)
+
+
+@in_fortran("MPI_Info_create_env")
+def _create_env() -> MpiInfo:
+    return info_create_env(0, 0)
 
 
 @function

@@ -27,6 +27,7 @@ from emu.integrations.mpi.windows import origin, polling, target
 from emu.integrations.mpi.windows.window import Flavor, Opened, Piece, Window
 
 _UNIFIED = either(2, 0)
+_HINTS = {"no_locks": "false", "accumulate_ordering": "rar,raw,war,waw", "accumulate_ops": "same_op_no_op"}
 
 offer_caching("Win", "window", Window)
 built_in(Window, Known(0x66000001, "", 7), lambda window: window.own.address, is_address=True)
@@ -48,7 +49,7 @@ def _gathered(comm: MpiComm, *numbers: int) -> list[list[int]]:
 
 
 def _made(comm: MpiComm, flavor: Flavor, own: Piece, info: MpiInfo | None, memory: Any = None) -> Window:
-    window = Window(comm, flavor, [own] * comm.size, memory, dict(info.hints if info else {}))
+    window = Window(comm, flavor, [own] * comm.size, memory, _HINTS | (info.hints if info else {}))
     target.WINDOWS[window.key] = window  # before any other rank can have left this call
     target.listen()
     window.pieces = [Piece(*row) for row in _gathered(comm, *own)]

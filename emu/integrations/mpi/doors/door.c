@@ -37,8 +37,13 @@ void emu_measure_reading(void) {
 /* The CPU clock takes a system call, which lasts longer than the code between two small calls. No thread can
    have slept in so brief a gap, so the monotonic clock will do. */
 static double work_done(int hand_over) {
-    double work = emu_seconds(CLOCK_MONOTONIC) - emu_self.left;
-    if (work > 5e-6) work = emu_seconds(CLOCK_THREAD_CPUTIME) - emu_self.mark - reading_cost;
+    double now = emu_seconds(CLOCK_MONOTONIC), gap = now - emu_self.glanced, work = emu_self.seen + gap;
+    if (gap > 5e-6) {
+        work = emu_seconds(CLOCK_THREAD_CPUTIME) - emu_self.mark - reading_cost;
+        now = emu_seconds(CLOCK_MONOTONIC);
+    }
+    emu_self.seen = hand_over ? 0 : work;
+    emu_self.glanced = now;
     return emu_with_other_threads(work > 0 ? work : 0, hand_over);
 }
 
@@ -100,7 +105,7 @@ long emu_enter(Slot *slot, long first, va_list *rest, void *caller) {
     known_time = -1;
     if (emu_is_measured) {
         self->mark = emu_seconds(CLOCK_THREAD_CPUTIME);
-        self->left = emu_seconds(CLOCK_MONOTONIC);
+        self->glanced = emu_seconds(CLOCK_MONOTONIC);
     }
     self->depth--;
     return result;

@@ -30,7 +30,7 @@ typedef struct Thread {
     long calls;          /* into Python, so far */
     int clock;           /* of its CPU time, for other threads to read */
     double mark;         /* that time, when its work was last handed over */
-    double left;         /* the host's monotonic clock at that moment */
+    double seen, glanced; /* its work since then, and the host's monotonic clock, at the latest look */
     struct Thread *next; /* among the program's */
 } Thread;
 

@@ -84,7 +84,7 @@ double emu_with_other_threads(double work, int hand_over) {
         double now = emu_seconds(thread->clock), more = now - thread->mark;
         total += more;
         if (more > longest) longest = more;
-        if (hand_over) thread->mark = now;
+        if (hand_over) thread->mark = now, thread->seen = 0;
     }
     if (hand_over) ended_work = longest_ended = 0;
     pthread_mutex_unlock(lock);

@@ -16,6 +16,7 @@ from emu.integrations.mpi import process
 _GO_BETWEEN = re.compile(r"mpi-\w{16}\.so|libmpi(ch)?(_|fort|cxx).*|libc\.so.*")
 _libc = ctypes.CDLL(None)
 _sites: dict[int, str] = {}
+callers_files: set[str] = set()
 
 
 class _Place(ctypes.Structure):
@@ -32,7 +33,8 @@ def site(frames: int = 0) -> str:
 
 
 def _find(caller: int) -> str:
-    if _file_of(caller)[0]:
+    if file := _file_of(caller)[0]:
+        callers_files.add(file)
         _sites[caller] = _described(caller)
         return _sites[caller]
     frames = (c_long * 128)()

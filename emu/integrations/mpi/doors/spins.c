@@ -27,6 +27,7 @@ void emu_tick(int is_unchanged, void *place) {
     double now = emu_seconds(CLOCK_THREAD_CPUTIME), since = now - latest;
     emu_self.depth--;
     if (since < 1e-4) return; /* this tick fell due during the last, so the program has not run since */
+    emu_self.glanced = 0; /* so that the next call goes by the mark */
     if (calls_then != emu_self.calls) {
         spins = 0;
     } else if (is_unchanged) {
