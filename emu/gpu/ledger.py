@@ -159,6 +159,8 @@ class GpuLedger(Ledger):
         if entry.ended is not None or not self._unlaunched[entry]:
             del self._unlaunched[entry]
             self.rendezvous.note(entry, waits=True)
+            if self.now > account.clock and not host.streams.queued:
+                self._charge(account, host, entry, self.now)
             self._let_go(account, host, hold)
         return hold.over
 
@@ -214,21 +216,24 @@ class GpuLedger(Ledger):
         if host and (ended := host.streams.take_ended_calls()):
             for entry in ended:
                 host.calls.remove(entry)
-                self._charge(self.accounts[rank], host, entry)
+                last = entry.call.latest_entry() if entry.call else 0.0
+                self._charge(self.accounts[rank], host, entry, last)
+                self.profile.call(self.accounts[rank], entry.site, entry.form.name)
             host.streams.advance()
         super()._wake(rank)
 
-    def _charge(self, account: Account, host: _Host, entry: Entry) -> None:
-        """A call has ended. It was exposed while the GPU stood idle, with its work or its host held up."""
+    def _charge(self, account: Account, host: _Host, entry: Entry, complete: float) -> None:
+        """A call has been exposed for as long as the GPU has stood idle, with its work or its host held up.
+
+        Until it was `complete`, the rank was waiting for others to come to it.
+        """
         streams, since = host.streams, self.now
         if not streams.running:
             wanted = streams.idle_since if streams.queued else max(streams.idle_since, host.held_since)
             since = min(max(wanted, host.charged_until), since)
         self._count_compute(account, since)
-        self.profile.call(account, entry.site, entry.form.name)
-        last = entry.call.latest_entry() if entry.call else 0.0
         spent, host.charged_until = self.now - since, self.now
-        self.profile.wait(account, entry.site, entry.form.name, spent, min(max(last - since, 0.0), spent))
+        self.profile.wait(account, entry.site, entry.form.name, spent, min(max(complete - since, 0.0), spent))
 
     def _count_compute(self, account: Account, until: float) -> None:
         """Host and GPU work side by side, so compute is whatever time no call has been charged."""

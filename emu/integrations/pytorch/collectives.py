@@ -26,7 +26,7 @@ class GroupCalls(Messages):
     def __init__(
         self, world: Comm, ranks: Sequence[int], name: str, library: str, timeout: timedelta, feedback: bool
     ) -> None:
-        comm = world.subgroup(ranks, name=name, keep_order=True)
+        comm = world.subgroup(ranks, name=name, keep_order=True, library=library)
         assert comm
         super().__init__(comm, library, timeout)
         self._name = name

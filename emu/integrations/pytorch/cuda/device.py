@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from emu.common.units import show_size
-from emu.gpu.launches import NO_STREAM, Launches, Mark
+from emu.errors import EmuError
+from emu.gpu.launches import NO_STREAM, Launches, Mark, Order
 
 if TYPE_CHECKING:
+    from emu.ledger.records import Finding
     from emu.runtime.rank.gpu_port import GpuPort
 
 _BLOCK = 512  # torch's allocator hands out multiples of this
@@ -67,13 +69,19 @@ class Device:
 
     def __init__(self, port: GpuPort, warn: Callable[[str], None]) -> None:
         self.port, self.gpu, self.warn = port, port.gpu, warn
-        self.launches, self.memory = Launches(port.tell), Memory(self.gpu.memory)
+        self.launches, self.memory = Launches(self._tell), Memory(self.gpu.memory)
         self.selected = _Selection()
         self.mode: Any = None  # once the script has used the GPU
         self.clock_origins: dict[str, float] = {}
         self.call_stream: dict[Any, int] = {}  # NCCL's own streams
         self._streams = count()
         self._polled_after, self._polled = 0, 0.0  # so many operators; seconds
+
+    def _tell(self, orders: list[Order], ask: bool) -> Finding | None:
+        try:
+            return self.port.tell(orders, ask)
+        except EmuError as error:  # as in CUDA, a failure shows at whatever comes next
+            raise torch.distributed.DistBackendError(str(error)) from None
 
     def new_stream(self) -> int:
         return 1 + next(self._streams) % _POOLED_STREAMS
@@ -113,6 +121,7 @@ class Device:
 
     def has_reached(self, mark: Mark) -> bool:
         if self.launches.time_of(mark) is not None:
+            self._polled = 0.0
             return True
         self.poll()
         return False

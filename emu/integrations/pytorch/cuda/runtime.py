@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, wraps
 from types import FunctionType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -43,7 +44,8 @@ def end() -> None:
         if torch._C._len_torch_dispatch_stack():
             torch._C._pop_torch_dispatch_stack(None)
         gpu.mode = None
-        gpu.end()
+        with suppress(torch.distributed.DistBackendError):  # if the job has failed, the parent knows
+            gpu.end()
 
 
 def start() -> None:

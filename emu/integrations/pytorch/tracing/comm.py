@@ -9,18 +9,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from emu.common.shipping import pack
 from emu.gpu.tapes import Began, Listened, Waited
 from emu.integrations.pytorch.tensors import Assumed, Invented, invented, is_hollow, lacks
+from emu.integrations.pytorch.tracing.recorder import Recorder
 from emu.ledger.records import SEND, Communicator, Form, Pattern
 from emu.runtime.rank.sites import call_site
-
-if TYPE_CHECKING:
-    from emu.integrations.pytorch.tracing.rank import Recorder
 
 Counts = Sequence[int] | None
 _MOST_GATHERED = 2**26  # elements
@@ -55,7 +53,7 @@ class TracedComm:
         self.rank, self.size = ranks.index(recorder.rank), len(ranks)
         self.strict, self.warn = recorder.order.strict, recorder.warn
         everyone = self.size == recorder.order.first_ranks[-1]
-        self._group = Communicator(None if everyone else tuple(self._ascending), name)
+        self._group = Communicator(None if everyone else tuple(self._ascending), name, library)
         self._made: Counter[Hashable] = Counter()
 
     def subgroup(

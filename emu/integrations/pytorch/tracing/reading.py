@@ -5,9 +5,7 @@ from __future__ import annotations
 import io
 import os
 import pickle
-import sys
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -17,24 +15,9 @@ from torch import Tensor
 from emu.integrations.pytorch.cuda import device
 from emu.integrations.pytorch.tensors import Assumed, Invented
 from emu.integrations.pytorch.tracing.shapes import MOST_FLOATS, hollow_storage
-from emu.integrations.pytorch.tracing.unknown import Unknown, needed, note_guess
+from emu.integrations.pytorch.tracing.unknown import Unknown, is_read_by_torch, needed, note_guess
 
-_ONLY_PASS_ON = (
-    "emu.",
-    "torch._tensor",
-    "torch._ops",
-    "torch.distributed.distributed_c10d",
-    "torch.distributed.c10d_logger",
-)
 _Base: Any = torch._C.TensorBase
-
-
-def is_read_by_torch() -> bool:
-    """DDP, for one, checks that all ranks have the same model. Its reading is no path of the script's."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_globals.get("__name__", "").startswith(_ONLY_PASS_ON):
-        frame = frame.f_back
-    return bool(frame and frame.f_globals.get("__name__", "").startswith("torch."))
 
 
 def patch() -> None:

@@ -17,7 +17,7 @@ from emu.integrations.pytorch.cuda.counting import OVERWRITING
 from emu.integrations.pytorch.cuda.device import Device, storage_of, tensors_in
 from emu.integrations.pytorch.cuda.operators import OnGpu, Operator, Signature
 from emu.integrations.pytorch.tensors import Invented, cast_doubt, lacks
-from emu.integrations.pytorch.tracing.unknown import needed, note_guess
+from emu.integrations.pytorch.tracing.unknown import is_read_by_torch, needed, note_guess
 
 # The most elements that are computed: of floats, and of whole numbers on a GPU and on the host.
 MOST_FLOATS, _MOST_ON_GPU, _MOST_ON_HOST = 2**16, 2**22, 2**26
@@ -94,8 +94,6 @@ class ShapesAlone(OnGpu):
         self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any], doubt: int, hollow: bool
     ) -> Any:
         """An operator that turns values in doubt into a number or a shape."""
-        from emu.integrations.pytorch.tracing.reading import is_read_by_torch
-
         scalar, compares = operator.name == "_local_scalar_dense", operator.name in ("equal", "allclose")
         if doubt == _INVENTED and not (scalar or compares):
             raise needed(f"the shape that {operator.name} gives")

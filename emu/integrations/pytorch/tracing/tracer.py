@@ -23,7 +23,7 @@ from emu.gpu.tapes import Tape, TraceOrder
 from emu.runtime.parent.logs import KEPT_BYTES
 from emu.training.scripts import MAX_TRACED
 
-_SPARE_OPERATORS, _FEW_RANKS = 40_000, 8  # for the ranks that are traced only as a check
+_SPARE_OPERATORS, _FEW_RANKS = 15_000, 8  # for the ranks that are traced only as a check
 _BYTES_A_RANK = 60 * 2**20  # at least, beside what it shares with this process
 _MOST_EVENTS = 5_000_000
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 from emu.errors import EmuError
@@ -13,6 +15,21 @@ from emu.integrations.pytorch.cuda import device
 from emu.runtime.rank.sites import call_site
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_ONLY_PASS_ON = (
+    "emu.",
+    "torch._tensor",
+    "torch._ops",
+    "torch.distributed.distributed_c10d",
+    "torch.distributed.c10d_logger",
+)
+
+
+def is_read_by_torch() -> bool:
+    """DDP, for one, checks that all ranks have the same model. Its reading is no path of the script's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_globals.get("__name__", "").startswith(_ONLY_PASS_ON):
+        frame = frame.f_back
+    return bool(frame and frame.f_globals.get("__name__", "").startswith("torch."))
 
 
 def note_guess() -> None:
