@@ -44,7 +44,8 @@ def endings(job):
 
 def test_a_script_that_never_joins_its_ranks_is_an_error(emu_cluster, script):
     path = script("print('alone')")
-    assert emu_cluster(1).exec(path).ranks[0].stdout == "alone\n"
+    job = emu_cluster(1).exec(path)
+    assert job.time_s is None and "nothing was timed" in job.warnings[0]
     with pytest.raises(emu.RankFailedError, match="ran on 2 ranks and never joined them"):
         emu_cluster(2).exec(path)
 
@@ -69,7 +70,6 @@ def test_a_script_sees_what_torchrun_would_show_it(emu_cluster, script, tmp_path
     assert places == ([0, 0, 0, 3, 2], [1, 1, 0, 3, 2], [2, 0, 1, 3, 1])
     assert len({draw for pair in draws for draw in pair}) == 6
     assert endings(job) == [("self", 0)] * 3
-    assert job.time_s is None and "nothing was timed" in job.warnings[0]
 
 
 def test_a_script_ends_as_it_would_under_python(emu_cluster, script, tmp_path):

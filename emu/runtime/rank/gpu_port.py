@@ -21,6 +21,7 @@ class GpuPort:
     def start(self) -> None:
         """From here on the rank pays for its launches, and not for this host's Python."""
         agent = self._agent
+        agent.untimed.stop()
         with agent:
             if agent.order.paced:
                 raise ScenarioError(
@@ -28,7 +29,6 @@ class GpuPort:
                 )
             if sum(agent.order.sizes) == 1:
                 agent.join()
-        agent.untimed.stop()
 
     def joined(self) -> bool:
         return self._agent.joined
