@@ -18,6 +18,7 @@ _WORDS = {
     "number": "number",
     "boolean": "true or false",
     "object": "table",
+    "array": "list",
 }
 
 
@@ -45,12 +46,10 @@ def _in_words(value: Schema) -> str:
         return value["title"]
     if "enum" in value:
         return ", ".join(f"`{choice}`" for choice in value["enum"])
-    if choices := value.get("anyOf"):
+    if choices := value.get("anyOf") or value.get("oneOf"):
         if choices[-1].get("items") == choices[0]:
             return f"{_in_words(choices[0])}, or a list"
         return " or ".join(dict.fromkeys(map(_in_words, choices)))
-    if value["type"] == "array":
-        return "list"
     return " or ".join(
         _WORDS[kind] for kind in ([value["type"]] if type(value["type"]) is str else value["type"])
     )

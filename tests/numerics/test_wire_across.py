@@ -5,12 +5,11 @@ import pytest
 
 import emu
 
-FREE = {}
 LEVELS = [
     {"name": "pair", "count": 2, "link_bandwidth": "1 GB/s", "switch_reduces": True},
     {"name": "gpu", "count": 2, "link_bandwidth": "1 GB/s"},
 ]
-SERVER = {"nodes": 1, "ranks_per_node": 4, "levels": LEVELS, "binding": "spread"} | FREE
+SERVER = {"nodes": 1, "ranks_per_node": 4, "levels": LEVELS, "binding": "spread", "library": "none"}
 
 
 def predicted(cluster=SERVER, collective="allreduce", **table):
