@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
-from statistics import fmean
 from typing import Any
 
 from emu.errors import DeadlockError, EmuError, RankFailedError, RankLeftError
@@ -14,6 +13,7 @@ from emu.gpu.ledger import GpuLedger
 from emu.ledger import failures
 from emu.ledger.calls import Calls
 from emu.ledger.records import Finish
+from emu.ledger.statement import state_times
 from emu.results import Job, RankReport
 from emu.runtime.parent.dispatch import Dispatch
 from emu.runtime.parent.intake import Intake
@@ -196,19 +196,14 @@ class Driver:
             raise failures.why_stuck(ledger)
         if not ledger.unfinished:
             failures.check_nothing_is_left(ledger, self._intake.freed)
-            job.predicted_s = max(account.clock for account in ledger.accounts) - ledger.start
         ledger.rendezvous.check()
-        for report, account in zip(job.ranks, ledger.accounts, strict=True):
-            report.time_s, report.compute_s = account.clock - ledger.start, account.compute
-            report.communication_s, report.waiting_s = account.communication, account.waiting
-            if job.dilation:  # whatever the measurement has beyond the ledger's account goes to communication
-                report.time_s = max(self.ends[report.rank].now - self._origin, 0.0) / job.dilation
-                report.communication_s = max(report.time_s - account.compute - account.waiting, 0.0)
-        job.time_s = self.elapsed = max(report.time_s or 0.0 for report in job.ranks)
-        for part in ("compute_s", "communication_s", "waiting_s"):
-            setattr(job, part, fmean(getattr(report, part) for report in job.ranks))
-        job.timelines, job.spans = ledger.timelines, sorted(ledger.spans)
-        job.profile = ledger.profile.rows(len(self._ranks))
+        measured = None
+        if job.dilation:
+            measured = {
+                rank: max(end.now - self._origin, 0.0) / job.dilation for rank, end in self.ends.items()
+            }
+        state_times(job, ledger, self._ranks, measured)
+        self.elapsed = job.time_s or 0.0
         if isinstance(ledger, GpuLedger):
             ledger.describe(job)
         if job.dilation and job.host_s:

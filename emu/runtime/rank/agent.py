@@ -127,6 +127,13 @@ class Agent(Timekeeper):
         elif self.order.has_faults:
             self._hold()
 
+    def first(self, calls: Sequence[Pending], timeout: float | None, site: str) -> int | None:
+        """Which of these ends first in emulated time; None at the timeout."""
+        finding = self.ask([pending.ticket for pending in calls], None, timeout, site)
+        if finding.first is not None:
+            calls[finding.first].ending = finding
+        return finding.first
+
     def cancel(self, pending: Pending) -> bool:
         if pending.form.name != RECEIVE or not self.question(Cancel(next(self._tickets), pending.ticket)):
             return False
@@ -186,7 +193,7 @@ class Agent(Timekeeper):
         line.arrive(_new(Message, (tag, dtype, shape, grant, payload, line.arrived)))
 
     def _ask_about(self, pending: Pending) -> None:
-        found = self.ask([pending.ticket], None, None, pending.site).message
+        found = (pending.ending or self.ask([pending.ticket], None, None, pending.site)).message
         self._report_wait(pending)
         if found and pending.form.name == RECEIVE:
             form, _, pending.sequence = found

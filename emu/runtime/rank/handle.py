@@ -87,8 +87,9 @@ class Handle:
         for at, handle in enumerate(handles):
             if not handle._pending:
                 return at
-        tickets = [handle._pending.ticket for handle in handles if handle._pending]
-        return self._agent.ask(tickets, None, limit, call_site()).first
+        return self._agent.first(
+            [handle._pending for handle in handles if handle._pending], limit, call_site()
+        )
 
 
 def seconds_of(duration: float | str, what: str) -> float:

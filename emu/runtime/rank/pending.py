@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from emu.ledger.records import Form
+from emu.ledger.records import Finding, Form
 from emu.runtime.protocol import UNPACED, Stamp
 from emu.runtime.steps import Part
 
@@ -46,6 +46,7 @@ class Pending:
     line: int = 0  # of a receive
     source: int = -1  # of a receive, once it is known
     sequence: int = 0  # of the message that the ledger has chosen for it
+    ending: Finding | None = None  # once the ledger has said that it is over
     message: Message | None = None
     wanted: bool = True  # whether to copy its output out
     stamp: Stamp = UNPACED  # of its entry, and then of its end
