@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from statistics import fmean
 
 from emu.gpu.ledger import GpuLedger
 from emu.gpu.stand_ins import CallCost, StandInLedger
@@ -12,6 +11,7 @@ from emu.ledger import failures
 from emu.ledger.accounts import Hold
 from emu.ledger.calls import Calls, Entry, receive
 from emu.ledger.records import SEND, Finish
+from emu.ledger.statement import state_times
 from emu.planning.planner import Planner
 from emu.results import Job
 from emu.scenario.collectives import CallTables
@@ -38,7 +38,8 @@ def replay(
         raise failures.fault_error(ledger, planted)
     if ledger.unfinished:
         raise failures.why_stuck(ledger)
-    _describe_times(job, ledger, list(tapes))
+    state_times(job, ledger, list(tapes))
+    ledger.describe(job)
     _count(job, ledger, entries, ranks / len(tapes))
 
 
@@ -57,20 +58,6 @@ def _feed(ledger: GpuLedger, rank: int, tape: Tape) -> list[Entry]:
             ledger.note(rank, event)
     ledger.note(rank, Finish(0, None, None, 0, 0.0, 0.0))
     return entries
-
-
-def _describe_times(job: Job, ledger: GpuLedger, traced: list[int]) -> None:
-    reports = [job.ranks[rank] for rank in traced]
-    for report in reports:
-        account = ledger.accounts[report.rank]
-        report.time_s, report.compute_s = account.clock - ledger.start, account.compute
-        report.communication_s, report.waiting_s = account.communication, account.waiting
-    job.time_s = job.predicted_s = max(report.time_s or 0.0 for report in reports)
-    for part in ("compute_s", "communication_s", "waiting_s"):
-        setattr(job, part, fmean(getattr(report, part) for report in reports))
-    job.timelines, job.spans = ledger.timelines, sorted(ledger.spans)
-    job.profile = ledger.profile.rows(len(traced))
-    ledger.describe(job)
 
 
 def _count(job: Job, ledger: GpuLedger, entries: list[Entry], weight: float) -> None:
