@@ -60,7 +60,7 @@ def variable(c_type: Any, name: str) -> Any:
 def connect() -> None:
     """Once the doors are loaded."""
     variable(ctypes.c_void_p, "emu_fill_slot").value = id(_fill_slot)
-    ctypes.pythonapi.emu_measure_reading()
+    ctypes.pythonapi.emu_prepare()
 
 
 def begin(context: RankContext) -> None:
@@ -68,8 +68,8 @@ def begin(context: RankContext) -> None:
     predefine_communicators()
     settle_known_handles(bindings.address_of)
     variable(ctypes.c_int, "emu_is_measured").value = context.measured
-    left = ctypes.PYFUNCTYPE(ctypes.c_double)(("emu_left", ctypes.pythonapi))
-    process.world.left_by(left)
+    reading = ctypes.PYFUNCTYPE(ctypes.c_double)
+    process.world.left_by(*(reading((name, ctypes.pythonapi)) for name in ("emu_left", "emu_main_left")))
     target.listen(anew=True)
     polling.resume(True)
 

@@ -16,6 +16,7 @@ void *emu_fill_slot; /* a Python function */
 __thread Thread emu_self;
 int emu_is_measured, emu_cores = 1, emu_has_executable;
 double emu_rate;
+static Thread *main_thread;
 static double reading_cost;
 static double known_time = -1; /* the emulated time when work was last handed over, if we have asked since */
 
@@ -25,8 +26,9 @@ double emu_seconds(int clock) {
     return time.seconds + time.fraction * 1e-9;
 }
 
-/* Two readings with nothing between them differ by this much, which is not the program's work. */
-void emu_measure_reading(void) {
+/* Two readings with nothing between them differ by a cost that is not the program's work. */
+void emu_prepare(void) {
+    main_thread = &emu_self;
     reading_cost = 1;
     for (int trial = 0; trial < 64; trial++) {
         double first = emu_seconds(CLOCK_THREAD_CPUTIME), cost = emu_seconds(CLOCK_THREAD_CPUTIME) - first;
@@ -48,6 +50,7 @@ static double work_done(int hand_over) {
 }
 
 double emu_left(void) { return emu_self.mark; }
+double emu_main_left(void) { return main_thread->depth ? __builtin_inf() : main_thread->mark; }
 
 /* A program may trap floating-point exceptions, or flush small numbers to zero. Python expects neither. */
 static unsigned swap_float_mode(unsigned mode) {
