@@ -256,3 +256,19 @@ def test_a_rank_that_sleeps_is_named_and_then_stopped():
         assert caught.value.rank == 1
         assert [rank.ended_by for rank in cluster.last_job.ranks] == ["self", "emu", "self"]
         assert cluster.run(lambda comm: comm.rank) == [0, 1, 2]
+
+
+def test_a_rank_that_has_read_the_clock_and_works_holds_up_no_other(tmp_path):
+    """Each works until the other has read its clock too, which the ledger must therefore let it do."""
+
+    def program(comm):
+        comm.barrier()
+        began, cpu = comm.now(), time.thread_time()
+        (tmp_path / str(comm.rank)).touch()
+        while not (tmp_path / str(1 - comm.rank)).exists():
+            pass
+        return comm.now() - began, time.thread_time() - cpu
+
+    with emu.Cluster(2, clock="virtual", compute="measured", timeout="20 s") as cluster:
+        for charged, used in cluster.run(program):
+            assert charged <= used

@@ -75,6 +75,7 @@ class Member:
         """As `now`, once all that any rank does before this moment is known to have been done."""
         with self._agent:
             turn = self._agent.ask((), None, 0.0, "").now
+            self._agent.has_turn = True
             return self._agent.now() if self._agent.loop.paced else turn
 
     def compute(self, duration: float | str) -> None:
@@ -86,9 +87,12 @@ class Member:
         """A `with` block whose CPU time does not count as compute."""
         return self._agent.untimed
 
-    def left_by(self, door: Callable[[], float]) -> None:
-        """`door` gives the thread's CPU clock as it last returned from a library that uses `Meter.depart`."""
-        self._agent.untimed.left_door = door
+    def left_by(self, door: Callable[[], float], main_door: Callable[[], float]) -> None:
+        """`door` gives the thread's CPU clock as it last returned from a library that uses `Meter.depart`.
+
+        `main_door` gives the main thread's, or infinity while that is inside.
+        """
+        self._agent.untimed.left_door, self._agent.untimed.main_left_door = door, main_door
 
     def timed(self) -> AbstractContextManager[None]:
         """A `with` block whose CPU time counts, even inside `untimed`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,9 +19,16 @@ class Reading:
     """One thread's."""
 
     used: float = 0.0  # CPU seconds that have yet to be charged
+    reported: float = 0.0  # of those and of the work under way, what has been reported ahead
     depth: int = 0  # of the untimed blocks that it is in
     left_cpu: float = 0.0  # when it last left them, by its CPU clock
     left: float = 0.0  # and by the wall clock; 0 if it left through a door
+
+
+def _cpu_clock() -> int | None:
+    """This thread's, as others can read it. macOS has none."""
+    find = getattr(time, "pthread_getcpuclockid", None)
+    return find(threading.get_ident()) if find else None
 
 
 class _Threads(threading.local):
@@ -37,6 +45,8 @@ class Meter:
     def __init__(self, on: bool) -> None:
         self._on, self.threads = on, _Threads()
         self.left_door: Callable[[], float] = float  # when the thread last came out of a door
+        self.main_left_door: Callable[[], float] = float  # the same for the main thread, which any may ask
+        self._main, self._main_clock = self.threads.reading, _cpu_clock()
 
     def __enter__(self) -> None:
         entered, reading = monotonic(), self.threads.reading
@@ -71,6 +81,16 @@ class Meter:
     def charge(self, cpu_seconds: float) -> None:
         if self._on:
             self.threads.reading.used += cpu_seconds
+
+    def take_work_under_way(self) -> float:
+        """From another thread: what the main one has used and nobody has reported, though it still runs."""
+        reading = self._main
+        if reading.depth or not self._on or self._main_clock is None:
+            return 0.0
+        earlier, now = reading.used, time.clock_gettime(self._main_clock)
+        more = max(earlier + now - max(reading.left_cpu, self.main_left_door()) - reading.reported, 0.0)
+        reading.reported += more
+        return more
 
     def stop(self) -> None:
         """Charge nothing more, nor what this thread has used since its last call."""

@@ -50,6 +50,7 @@ from emu.transports.sockets import Endpoint
 Lane = Generator[float | tuple[int, int], Any, Any]
 
 _PULSE = 0.1  # seconds between signs of life, while a call advances or is paced
+_WORK_REPORTS_MS = (1, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512)  # the pauses between them
 _NAP = 0.005  # for which the stand-in leaves the loop to users' threads
 _BATCH, _HELD_MS = 128, 2  # reports go to the parent when there are so many, or nothing happens for so long
 _URGENT = 32  # after any rank has needed an answer, each sends so many reports without holding them
@@ -78,6 +79,8 @@ class Progress(PostOffice):
         self.running: dict[int, Any] = {}  # the Lanes of each call
         self.reports: list[Any] = []  # for the parent
         self.paced = False
+        self.report_work: Callable[[], None] = lambda: None  # of users' code that is still running
+        self._patience = -1  # in milliseconds, for a poll with nothing to report
         self.handlers: dict[type, Callable[..., None]] = {
             Attach: self._attach,
             Load: self._load,
@@ -143,7 +146,22 @@ class Progress(PostOffice):
                     self._off_duty = True
                     self._on_duty.clear()
                 elif needed:
-                    self.run_until(lambda: self._visits != visits)  # noqa: B023
+                    self._stand_in_until(lambda: self._visits != visits)  # noqa: B023
+
+    def stand_in_at_once(self) -> None:
+        self._needed.set()
+
+    def _stand_in_until(self, is_back: Callable[[], bool]) -> None:
+        """The reports thin out and end, so that an endless loop in users' code does not pass for progress."""
+        for self._patience in _WORK_REPORTS_MS:
+            if is_back():
+                break
+            self.report_work()
+            self.flush()
+            due = time.monotonic() + self._patience / 1000
+            self.run_until(lambda: is_back() or time.monotonic() >= due)  # noqa: B023
+        self._patience = -1
+        self.run_until(is_back)
 
     def run_until(self, done: Callable[[], Any]) -> None:
         if self._ready or self._sleeping:
@@ -192,7 +210,7 @@ class Progress(PostOffice):
     def _poll(self) -> None:
         if self._urgent or self._asked[0] != self._seen_asked or self.paced:
             self._flush_early()
-        poller, left, patience = self._poller, inf, _HELD_MS if self.reports else -1
+        poller, left, patience = self._poller, inf, _HELD_MS if self.reports else self._patience
         if self._signals.unsent:
             self._signals.flush()
             poller = self._new_poller(list(self._signals.unsent))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import count
-from threading import get_ident
+from threading import get_ident, main_thread
 from typing import Any
 
 from emu.errors import EmuError
@@ -18,6 +18,7 @@ from emu.runtime.rank.progress import Lane, Progress
 # loop's time so far, or waiting for a second would take a million questions.
 _POLL, _POLL_SHARE, _LONGEST_POLL = 1e-6, 1 / 32, 1e-3
 _REAL_WORK = 50e-6  # more CPU time than this between two polls is more than a loop's own
+_WORTH_REPORTING, _FADING = 500e-6, 0.9  # work that others should not have to wait for
 _UNREPORTED = 1e-3  # CPU seconds that a rank which only reads its clock may keep to itself
 
 
@@ -40,7 +41,9 @@ class Timekeeper:
         self._clock: float | None = None
         self._keeps_clock, self._latest = not order.has_faults, 0.0
         loop.handlers |= {Answer: self._answers.__setitem__, Fail: self._fail}
-        loop.paced = False
+        self.has_turn = False  # no other rank may get ahead of it before its next call
+        self._long_work = 0.0  # the longest stretch between two calls lately
+        loop.paced, loop.report_work = False, self._report_work
 
     def __enter__(self) -> None:
         self.untimed.__enter__()
@@ -112,7 +115,23 @@ class Timekeeper:
         self._catch_up()
         if self._pacing:
             return (self.loop.clock.now() - self._origin) / self._pacing.dilation
-        return self.ask((), None, 0.0, "").now if self._clock is None else self._clock
+        if self._clock is not None:
+            return self._clock
+        now = self.ask((), None, 0.0, "").now
+        self._long_work *= _FADING
+        if self._long_work > _WORTH_REPORTING:
+            self.loop.stand_in_at_once()
+        return now
+
+    def _report_work(self) -> None:
+        """The ledger answers no rank that is later than this one. Otherwise ranks would compute in turn."""
+        may_report = self.joined and self._keeps_clock and not (self._pacing or self.has_turn)
+        if (
+            may_report
+            and self._thread == main_thread().ident
+            and (more := self.untimed.take_work_under_way())
+        ):
+            self.loop.reports.append(Compute(more * self._cpu_cost))
 
     def _lead_up(self) -> float:
         """Call before each report. Return the compute since the last, which the report must then carry."""
@@ -120,17 +139,19 @@ class Timekeeper:
             self._check()
         if get_ident() != self._thread:
             self._switch()
-        reading = self._threads.reading
+        reading, self.has_turn = self._threads.reading, False
         used, reading.used = reading.used, 0.0
         if not (used and self.joined):
             return 0.0
         if used >= _REAL_WORK:
-            self._polled = 0.0
+            self._polled, self._long_work = 0.0, max(used, self._long_work)
         if self._pacing:
             self._spend(used * self._cpu_cost)
             return 0.0
         if self._clock is not None:
             self._clock += used * self._cpu_cost
+        if reading.reported:
+            used, reading.reported = max(used - reading.reported, 0.0), 0.0
         return used * self._cpu_cost
 
     def _catch_up(self) -> None:
