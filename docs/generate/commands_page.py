@@ -28,19 +28,26 @@ def commands_page() -> str:
     }
     uses = Counter(row for rows in options.values() for row in rows)
     shared = [row for row in uses if uses[row] >= _SHARED_BY]
-    overview = [(f"[`emu {name}`](#emu-{name})", _help(each)[0]) for name, each in group.commands.items()]
-    parts = [_INTRODUCTION, _table("Command", overview), "## Shared arguments\n", _table("Argument", shared)]
-    for name, command in group.commands.items():
-        arguments = "".join(f" {_metavar(each)}" for each in command.params if not _is_option(each))
-        parts += [f"## `emu {name}`\n", f"```text\nemu {name} [OPTIONS]{arguments}\n```\n"]
-        parts += [f"{paragraph}\n" for paragraph in _help(command)]
+    overview = [(_usage(name, each), " ".join(_help(each))) for name, each in group.commands.items()]
+    described = [(row[0], f"{row[1]}{_takers(row, options)}") for row in shared]
+    parts = [_INTRODUCTION, _table("Command", overview), "## Shared arguments\n"]
+    parts.append(_table("Argument", described))
+    for name in group.commands:
         if own := [row for row in options[name] if row not in shared]:
-            parts.append(_table("Argument", own))
-        if common := [
-            row[0].split()[0].strip("`") for row in options[name] if row in shared and "`-" in row[0]
-        ]:
-            parts.append(f"It takes these shared options: {', '.join(f'`{flag}`' for flag in common)}.\n")
+            parts += [f"## `emu {name}`\n", _table("Argument", own)]
     return "\n".join(parts)
+
+
+def _usage(name: str, command: Any) -> str:
+    arguments = [_metavar(each) for each in command.params if not _is_option(each)]
+    return f"`{' '.join(['emu', name, *arguments])}`"
+
+
+def _takers(row: tuple[str, str], options: dict[str, list[tuple[str, str]]]) -> str:
+    """Which commands have a shared option. Their usage already shows which have a shared argument."""
+    if not row[0].startswith("`-"):
+        return ""
+    return f" For {', '.join(f'`{name}`' for name, rows in options.items() if row in rows)}."
 
 
 def _help(command: Any) -> list[str]:

@@ -29,7 +29,8 @@ def _table(kind: type[Stored]) -> str:
     for name, field in kind.stored_fields().items():
         if kind not in ROW_KINDS or name not in Record.stored_fields():
             keys = ", ".join(f"`{key}`" for key in _keys(field.type))
-            lines.append(f"| `{name}` | {field.metadata['meaning']}{f' Keys: {keys}.' * bool(keys)} |")
+            listed = f" Keys: {keys}." if keys else ""
+            lines.append(f"| `{name}` | {field.metadata['meaning']}{listed} |")
     return "\n".join(lines)
 
 

@@ -22,23 +22,34 @@ _WORDS = {
 }
 
 
+def _models(name: str) -> dict[str, Any]:
+    if name == "collectives":
+        return {table: section(table) for table in COLLECTIVES}
+    if name == "fabrics":
+        return FABRICS
+    return {name: {"faults": Fault, "levels": Level, "nic_slots": NicSlot}.get(name) or section(name)}
+
+
 def key_table(name: str) -> str:
-    """One table's keys, in Markdown. For `collectives`: each key once, with the tables that have it."""
-    models: dict[str, Any] = {table: section(table) for table in COLLECTIVES} if name == "collectives" else {}
-    models = models or {
-        name: {"faults": Fault, "levels": Level, "nic_slots": NicSlot, **FABRICS}.get(name) or section(name)
-    }
-    rows: dict[str, str] = {}
+    """The keys of a table, or of all `collectives` or `fabrics`, in Markdown. Equal rows stand once."""
+    models = _models(name)
+    owners: dict[str, list[str]] = {}
     for table, model in models.items():
         for key, value in keys_of(table, model).items():
+            if name == "fabrics" and key == "name":  # the page's own text explains it
+                continue
             default = f"`{json.dumps(value['default'])}`" if "default" in value else ""
-            needed = "needed" if model.model_fields[key].is_required() else default
-            owners = [f"`{other}`" for other in models if key in models[other].model_fields]
-            only = f" For {', '.join(owners)}." if len(owners) < len(models) - 1 else ""
-            rows.setdefault(
-                key, f"| `{key}` | {_in_words(value)} | {needed} | {value['description']}{only} |"
-            )
-    return "\n".join(["| Key | Value | Default | Meaning |", "|---|---|---|---|", *rows.values()])
+            if model.model_fields[key].is_required():
+                default = "needed"
+            if name == "collectives" and key == "algorithm":  # it depends on the library
+                default = ""
+            row = f"| `{key}` | {_in_words(value)} | {default} | {value['description']}"
+            owners.setdefault(row, []).append(f"`{table}`")
+    lines = ["| Key | Value | Default | Meaning |", "|---|---|---|---|"]
+    for row, tables in owners.items():
+        everywhere = len(tables) == len(models) or (name == "collectives" and len(tables) == len(models) - 1)
+        lines.append(f"{row} |" if everywhere else f"{row} For {', '.join(tables)}. |")
+    return "\n".join(lines)
 
 
 def _in_words(value: Schema) -> str:

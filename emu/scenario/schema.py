@@ -114,9 +114,10 @@ def keys_of(name: str, model: type[Section]) -> dict[str, Schema]:
 
 def _as_written(generated: Schema) -> Schema:
     """Pydantic's schema, for TOML: there is no null, and a quantity is a number with a unit."""
-    bounds = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
+    renamed = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
+    renamed["oneOf"] = "anyOf"  # the choices of a key never overlap
     value = {
-        bounds.get(k, k): v for k, v in generated.items() if k not in ("title", "description", "default")
+        renamed.get(k, k): v for k, v in generated.items() if k not in ("title", "description", "default")
     }
     if value.get("additionalProperties") is True:  # only some versions of pydantic spell it out
         del value["additionalProperties"]

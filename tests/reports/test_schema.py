@@ -7,7 +7,6 @@ from jsonschema import Draft7Validator
 
 import emu
 from docs.generate.key_tables import with_key_tables
-from emu.scenario.fabric import FABRICS
 from emu.scenario.model import Scenario
 from emu.scenario.schema import json_schema
 from emu.scenario.sections import SECTIONS
@@ -34,8 +33,9 @@ def test_the_key_tables_are_fresh():
         *SECTIONS,
         "faults",
         "levels",
+        "nic_slots",
         "collectives",
-        *FABRICS,
+        "fabrics",
     } - {*COLLECTIVES}
     assert with_key_tables(PAGE) == PAGE, STALE
     assert with_key_tables(PAGE.replace("| `jitter` |", "| `wobble` |")) == PAGE
