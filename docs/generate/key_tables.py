@@ -57,7 +57,7 @@ def _in_words(value: Schema) -> str:
         return value["title"]
     if "enum" in value:
         return ", ".join(f"`{choice}`" for choice in value["enum"])
-    if choices := value.get("anyOf") or value.get("oneOf"):
+    if choices := value.get("anyOf"):
         if choices[-1].get("items") == choices[0]:
             return f"{_in_words(choices[0])}, or a list"
         return " or ".join(dict.fromkeys(map(_in_words, choices)))
