@@ -68,9 +68,12 @@ def list_command(json: options.Json = False) -> None:
         listing = {"algorithms": collectives["allreduce"], "collectives": collectives, **others}
         print(json_format.dumps(listing, indent=2))
         return
-    sections = {
-        f"Algorithms for [{name}]. {COLLECTIVES[name].summary}": each for name, each in collectives.items()
-    }
+    shared = set.intersection(*(set(names(collective)) for collective in COLLECTIVES))
+    everywhere = [each for each in collectives["allreduce"] if each["name"] in shared]
+    sections = {"Algorithms for every collective": everywhere}
+    for name, entries in collectives.items():
+        own = [each for each in entries if each["name"] not in shared]
+        sections[f"Algorithms for [{name}]. {COLLECTIVES[name].summary}"] = own
     for heading, entries in (sections | {_HEADINGS[kind]: each for kind, each in others.items()}).items():
         print(heading)
         for entry in entries:
