@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -103,8 +102,16 @@ def _also_with_request(implementation: Implementation) -> Implementation:
     def without_request() -> MpiFunction:
         return MpiFunction(implementation, MpiFunction.of(implementation).parameters)
 
+    def with_request() -> MpiFunction:
+        return MpiFunction.of(implementation)._replace(run=under_lock)
+
+    def under_lock(*arguments: Any) -> MpiRequest:
+        is_fenced = arguments[-1].epoch is Opened.FENCE
+        require(not is_fenced, ErrorClass.RMA_SYNC, "an access with a request needs a lock, and not a fence")
+        return implementation(*arguments)
+
     FUNCTIONS[c_name(implementation.__name__)] = without_request
-    FUNCTIONS[c_name(f"r{implementation.__name__}")] = partial(MpiFunction.of, implementation)
+    FUNCTIONS[c_name(f"r{implementation.__name__}")] = with_request
     return implementation
 
 

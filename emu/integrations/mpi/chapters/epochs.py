@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from emu.integrations.mpi.abi import either
-from emu.integrations.mpi.chapters.communicators import meet
 from emu.integrations.mpi.chapters.groups import MpiGroup
 from emu.integrations.mpi.constants import PROC_NULL, ErrorClass
 from emu.integrations.mpi.errors import MpiError, require
@@ -20,7 +19,7 @@ from emu.integrations.mpi.request import (
     wait_until,
 )
 from emu.integrations.mpi.signatures import function
-from emu.integrations.mpi.windows import origin, polling
+from emu.integrations.mpi.windows import fences, origin, polling
 from emu.integrations.mpi.windows.requests import NO_BYTES
 from emu.integrations.mpi.windows.window import Flavor, Opened, Window
 
@@ -30,7 +29,7 @@ _ALONE, _SHARED = either((234, 235), (1, 2))
 
 def _open(window: Window, epoch: Opened) -> None:
     """A fence that no access has followed need not be the start of an epoch."""
-    if window.epoch is Opened.FENCE and not any(window.under_way.values()):
+    if window.epoch is Opened.FENCE and not window.fenced:
         window.epoch = None
     if window.epoch and not (window.epoch is epoch is Opened.LOCK):
         raise MpiError(ErrorClass.RMA_SYNC, f"the epoch of {window.epoch.value} is still open")
@@ -54,8 +53,7 @@ def _ranks(window: Window, group: MpiGroup) -> list[int]:
 def win_fence(promises: int, window: Window) -> None:
     if window.epoch is not Opened.FENCE:
         _open(window, Opened.FENCE)
-    origin.flush(window, window.under_way)
-    meet(window.comm)
+    fences.fence(window)
     if promises & _NONE_FOLLOWS:
         window.epoch = None
 

@@ -12,18 +12,17 @@ import numpy as np
 from emu.integrations.mpi import process
 from emu.integrations.mpi.abi import either
 from emu.integrations.mpi.chapters.attributes import built_in, delete_attributes, offer_caching
-from emu.integrations.mpi.chapters.communicators import meet
 from emu.integrations.mpi.chapters.error_handling import notify
 from emu.integrations.mpi.chapters.groups import MpiGroup
 from emu.integrations.mpi.chapters.infos import MpiInfo
 from emu.integrations.mpi.communicator import ErrorHandler, MpiComm
 from emu.integrations.mpi.constants import PROC_NULL, ErrorClass
-from emu.integrations.mpi.errors import require
+from emu.integrations.mpi.errors import MpiError, require
 from emu.integrations.mpi.handles import Known
 from emu.integrations.mpi.request import result_of
 from emu.integrations.mpi.shared_memory import share
 from emu.integrations.mpi.signatures import Address, Count, Handles, Long, function
-from emu.integrations.mpi.windows import origin, polling, target
+from emu.integrations.mpi.windows import fences, origin, polling, target
 from emu.integrations.mpi.windows.window import Flavor, Opened, Piece, Window
 
 _UNIFIED = either(2, 0)
@@ -49,10 +48,12 @@ def _gathered(comm: MpiComm, *numbers: int) -> list[list[int]]:
 
 
 def _made(comm: MpiComm, flavor: Flavor, own: Piece, info: MpiInfo | None, memory: Any = None) -> Window:
-    window = Window(comm, flavor, [own] * comm.size, memory, _HINTS | (info.hints if info else {}))
+    table, descriptor = share(comm, fences.table_size(comm.size))
+    window = Window(comm, flavor, [own] * comm.size, table, memory, _HINTS | (info.hints if info else {}))
     target.WINDOWS[window.key] = window  # before any other rank can have left this call
     target.listen()
     window.pieces = [Piece(*row) for row in _gathered(comm, *own)]
+    os.close(descriptor)
     return window
 
 
@@ -123,8 +124,8 @@ def win_detach(window: Window, address: Address) -> None:
 @function
 def win_free(handle: Handles[Window]) -> None:
     window = Window.to_free(handle[0])
-    if window.epoch not in (None, Opened.FENCE):
-        require(False, ErrorClass.RMA_SYNC, f"the epoch of {window.epoch.value} is still open")
+    if window.epoch and (window.epoch is not Opened.FENCE or window.fenced):
+        raise MpiError(ErrorClass.RMA_SYNC, f"the epoch of {window.epoch.value} is still open")
     require(window.exposure is None, ErrorClass.RMA_SYNC, "the epoch of MPI_Win_post is still open")
     delete_attributes(window)
     close(window)
@@ -137,8 +138,9 @@ def win_free(handle: Handles[Window]) -> None:
 
 def close(window: Window) -> None:
     """A rank must go on serving until no other can send it anything."""
-    origin.unlock(window, range(window.comm.size))
-    meet(window.comm)
+    if window.epoch is not Opened.FENCE:
+        origin.unlock(window, range(window.comm.size))
+    fences.fence(window)
 
 
 @function

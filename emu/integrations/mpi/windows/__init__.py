@@ -1,5 +1,5 @@
 """One-sided communication, as messages: an origin sends requests, and a target serves them in its MPI calls.
 
 `window` has what a rank knows of a window, `requests` what travels, and `target` and `origin` the two ends.
-`polling` gives a time to ranks that wait for each other in shared memory.
+`fences` ends an epoch of all ranks, and `polling` gives a time to ranks that wait in shared memory.
 """

@@ -40,18 +40,22 @@ def _serve() -> Steps:
         if (message := (yield Relay(handle))) is None:
             return
         key, tag, access, data = decoded(message)
-        window = WINDOWS[key]
-        origin = window.comm.members.index(handle.status.source)
-        window.served[origin] += 1
-        if access.action in (Action.LOCK_SHARED, Action.LOCK_ALONE):
-            window.queue.append((origin, access.action is Action.LOCK_ALONE, tag))
-        elif access.action is Action.UNLOCK:
-            del window.holders[origin]
-            _reply(window, origin, tag, NO_BYTES)
-        else:
-            _check_attached(window, origin, access)
-            _reply(window, origin, tag, _apply(access, data, fetches=tag != NO_REPLY))
-        _grant_locks(window)
+        if window := WINDOWS.get(key):  # an unlock, which nobody waits for, may come after its window's end
+            origin = window.comm.members.index(handle.status.source)
+            window.served[origin] += 1
+            carry_out(window, origin, tag, access, data)
+
+
+def carry_out(window: Window, origin: int, tag: int, access: Access, data: np.ndarray) -> None:
+    if access.action in (Action.LOCK_SHARED, Action.LOCK_ALONE):
+        window.queue.append((origin, access.action is Action.LOCK_ALONE, tag))
+    elif access.action is Action.UNLOCK:
+        del window.holders[origin]
+        _reply(window, origin, tag, NO_BYTES)
+    else:
+        _check_attached(window, origin, access)
+        _reply(window, origin, tag, _apply(access, data, fetches=tag != NO_REPLY))
+    _grant_locks(window)
 
 
 def _apply(access: Access, data: np.ndarray, fetches: bool) -> np.ndarray:

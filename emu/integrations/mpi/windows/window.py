@@ -43,6 +43,7 @@ class Window(MpiObject, null=Known(0x20000000, "mpi_win_null", 0), noun="window"
     comm: MpiComm  # its own
     flavor: Flavor
     pieces: list[Piece]  # by rank
+    fence_table: Any  # that all its ranks map, for fences
     memory: Any = None  # what the library has allocated for it
     hints: dict[str, str] = field(default_factory=dict)
     name: str = ""
@@ -59,7 +60,9 @@ class Window(MpiObject, null=Known(0x20000000, "mpi_win_null", 0), noun="window"
     locks_on_use: bool = False
     under_way: defaultdict[int, list[MpiRequest]] = field(default_factory=lambda: defaultdict(list))
     unconfirmed: set[int] = field(default_factory=set)  # they may not have served all that they were sent
-    sent: Counter[int] = field(default_factory=Counter)
+    sent: Counter[int] = field(default_factory=Counter)  # outside fences
+    fenced: Counter[int] = field(default_factory=Counter)  # sent since the last fence
+    fences: int = 0
 
     # As a target. Each of the collections is by the origin's rank.
     exposure: list[MpiRequest] | None = None  # after MPI_Win_post: the waits for each origin's end
