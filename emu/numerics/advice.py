@@ -194,4 +194,6 @@ def _why_far(precision: Precision, symptoms: Symptoms) -> str:
             f"{cause}, so a partial sum stops growing once it is much larger than what is added to it. "
             f'Try rounding = "stochastic", {cure}'
         )
+    if coarsest not in (precision.dtype, precision.accumulate):
+        return f"{cause}, and a sum is rounded each time that it travels. Try fewer steps, or a wider format"
     return f"{cause}, and the errors of up to {symptoms.depth} operations in a row add up. Try {cure}"
