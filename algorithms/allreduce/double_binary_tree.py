@@ -21,7 +21,7 @@ def double_binary_tree(world: Group, data: View, *, segments: int = 1) -> None:
     for tree, half in enumerate(data.split(2)):
         parent, children = neighbours(world, tree)
         up, down = world.lane(), world.lane()
-        for segment in half.split(segments):
+        for segment in world.segments(half, segments):
             for child in children:
                 up.receive_reduce(segment, child, tag=tree)
             if parent is None:

@@ -17,9 +17,10 @@ from emu.schedule.collectives import Goal
 from emu.schedule.schedule import NEGLIGIBLE
 from emu.schedule.symmetry import Symmetry
 from emu.timing.costs import Costs
+from emu.timing.locality import ages
 
-_PROBED_OPERATIONS, _PROBED_IN_A_TRIAL = 500_000, 20_000
-_WORTH_UNFOLDING = 500_000  # operations of a search's candidate, if only its data lies differently
+_PROBED_OPERATIONS, _PROBED_IN_A_TRIAL = 100_000, 2000
+_WORTH_UNFOLDING = 500_000  # operations of a search's candidate, whose data may lie differently
 _DATA_DIFFERS = "the nodes differ in which of their memories and caches hold the data"
 
 # Records and prices the stand-ins of a symmetry, for a goal whose vector may have been lengthened.
@@ -59,11 +60,9 @@ def folded(
     price_of, symmetry = partial(price, goal), among_equal_nodes(symmetry, machine)
     while True:
         costs, symmetry = _on_like_links(symmetry, machine, price_of)
-        probed = _PROBED_IN_A_TRIAL if trial else _PROBED_OPERATIONS
-        if (machine.inside.uniform and len(costs.schedule) > probed) or _others_agree(costs, price_of):
+        if _others_agree(costs, price_of, _to_probe(costs, trial)):
             break
-        operations = len(costs.schedule) * symmetry.copies
-        if most_padding == inf or (trial and operations > _WORTH_UNFOLDING):
+        if most_padding == inf:
             doubts.append(_DATA_DIFFERS)
             break
         symmetry = _where_data_lies_alike(costs, symmetry, price_of)
@@ -105,13 +104,24 @@ def _where_data_lies_alike(costs: Costs, symmetry: Symmetry, price: _Pricer) -> 
     return kept
 
 
-def _others_agree(costs: Costs, price: _Pricer, columns: set[int] | None = None) -> bool:
+def _to_probe(costs: Costs, trial: bool) -> set[int]:
+    """The columns to check. Nodes that do the same differ only in caches that overflow, and shared memory."""
+    schedule, last = costs.schedule, costs.schedule.copies - 1
+    if trial and len(schedule) * schedule.copies > _WORTH_UNFOLDING:
+        return set()
+    large = len(schedule) > (_PROBED_IN_A_TRIAL if trial else _PROBED_OPERATIONS)
+    shares_memory = any(buffer.owner < 0 for buffer in schedule.buffers)
+    if costs.machine.inside.uniform or not (shares_memory or any(ages(schedule))):
+        return set() if large else {last}
+    return {last} if trial and large else {schedule.copies // 3, schedule.copies // 2, last} - {0}
+
+
+def _others_agree(costs: Costs, price: _Pricer, columns: set[int]) -> bool:
     """Record other nodes as a check. They must do the same; say whether their data also lies alike."""
-    symmetry, copies = costs.schedule.symmetry, costs.schedule.copies
+    symmetry = costs.schedule.symmetry
     assert symmetry
-    usual = {copies - 1} if costs.machine.inside.uniform else {copies // 3, copies // 2, copies - 1} - {0}
-    actions, places = _outline(costs)
-    for column in columns or usual:
+    actions, places = _outline(costs) if columns else ([], [])
+    for column in columns:
         other_actions, other_places = _outline(price(symmetry.seen_from(column)))
         if not all(map(_same, actions, other_actions)):
             raise NoSymmetryError("the nodes' operations differ")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from math import isfinite
 from operator import index
+from struct import Struct
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from emu.schedule.views import Blocks, View
 
 Peers = int | Sequence[int] | np.ndarray
 _MANY_STEPS = 64
+_ENDED = "this lane has ended: it was joined, or it belongs to another rank"
+_row = Struct(f"{WIDTH}q").pack
 
 
 class Group:
@@ -213,8 +216,8 @@ class Group:
         me, lane, number, site, nic = self._me, self._lane, self._tag(tag), recorder.site(), self._nic
         if isinstance(sent, Blocks) and isinstance(received, Blocks):
             if _is_ring(sent, to, received, source):
-                steps = slice(recorder.rounds_of(Loop(len(sent), travels=True)))
-                sent, received = sent[steps], received[steps]
+                kept = slice(recorder.rounds_of(Loop(len(sent), travels=True)))
+                sent, received = sent[kept], received[kept]
             used = np.count_nonzero(sent.counts) + np.count_nonzero(received.counts)
             recorder.make_room(me, int(used))
             rows = np.empty((len(sent), 2, WIDTH), np.int64)
@@ -258,6 +261,13 @@ class Group:
             recorder.repeat(self._me, *firsts, recorder.rounds_of(Loop(full, travels=False)) - 1, count)
         if rest:
             yield view[full * count :]
+
+    def segments(self, view: View, parts: int) -> Iterator[View]:
+        """As `view.split(parts)`, for such a loop."""
+        length, longer = divmod(len(view), parts)
+        yield from self.chunks(view[: longer * (length + 1)], length + 1)
+        if length:
+            yield from self.chunks(view[longer * (length + 1) :], length)
 
     # Inside a node
 
@@ -380,10 +390,12 @@ class Group:
         source: int = -1,
         source_start: int = 0,
     ) -> None:
-        recorder = self._open_recorder()
-        me, lane, rows, site = self._me, self._lane, recorder.rows, recorder.site()
-        rows.fromlist(
-            [kind, me, lane, peer, tag, count, buffer, start, source, source_start, site, self._nic]
+        recorder, me, lane = self._recorder, self._me, self._lane
+        if lane != recorder.main_lane and lane not in recorder.open_lanes:
+            raise ValueError(_ENDED)
+        rows, site = recorder.rows, recorder.site() if recorder.has_sites else 0
+        rows.frombytes(
+            _row(kind, me, lane, peer, tag, count, buffer, start, source, source_start, site, self._nic)
         )
         if len(rows) > recorder.full_at:
             recorder.make_room(me, 0)
@@ -391,7 +403,7 @@ class Group:
     def _open_recorder(self) -> Recorder:
         recorder = self._recorder
         if self._lane != recorder.main_lane and self._lane not in recorder.open_lanes:
-            raise ValueError("this lane has ended: it was joined, or it belongs to another rank")
+            raise ValueError(_ENDED)
         return recorder
 
     def _tag(self, tag: Hashable) -> int:

@@ -86,6 +86,7 @@ class Recorder:
             sites,
             min(allowance, MAX_OPERATIONS_PER_RANK),
         )
+        self.has_sites = sites
         self.node_of = layout.node_of.data
         self.rows = array("q")
         self.full_at = self._allowance * WIDTH
@@ -173,7 +174,7 @@ class Recorder:
         return number
 
     def cite(self, file: str, place: str) -> None:
-        self._cited = len(self._sites)
+        self._cited, self.has_sites = len(self._sites), True
         self._sites.append(Site(file, 0, place))
 
     def site(self) -> int:

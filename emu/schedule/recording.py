@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from emu.errors import CapacityError, EmuError, ScenarioError
 from emu.schedule import schedule as ops
 from emu.schedule.collectives import Goal
@@ -22,8 +24,10 @@ from emu.schedule.views import View
 # Called as (world, data), with those of the collective's `arguments` that it has parameters for.
 Writer = Callable[..., None]
 
-MAX_OPERATIONS = 40_000_000
+MAX_OPERATIONS, MAX_PROVED_OPERATIONS = 40_000_000, 20_000_000
 _SAMPLED_FROM = 32  # ranks
+_SAMPLING_MARGIN = 1.2
+_GOLDEN = 0.6180339887  # its multiples fall evenly, and in step with no size of node
 
 
 def record(
@@ -46,11 +50,13 @@ def record(
     if symmetry:
         ranks = [rank for node in sorted(symmetry.nodes[:, 0].tolist()) for rank in layout.ranks_of(node)]
     if len(ranks) >= _SAMPLED_FROM:  # refuse a hopeless schedule before it has filled the memory
-        allowance = int(1.5 * limit / len(ranks))
-        sample = [ranks[at] for at in (len(ranks) // 3, len(ranks) // 2 + 1, -1)]
+        spots = np.arange(1, min(max(len(ranks) // 64, 3), 24) + 1) * _GOLDEN % 1
+        sample = [ranks[at] for at in np.unique((spots * len(ranks)).astype(int)).tolist()]
+        allowance = 3 * limit // len(ranks)
         trial = _Recording(write, Recorder(layout, False, allowance, skipped), goal, statistics, sample)
-        if (fewest := min(map(trial.at_least, sample))) > allowance:
-            raise _too_large(f"over {fewest * len(ranks):,}", limit)
+        usual = sorted(map(trial.at_least, sample))[: 2 * len(sample) // 3]  # a root or a leader has more
+        if (operations := sum(usual) * len(ranks) // len(usual)) > _SAMPLING_MARGIN * limit:
+            raise _too_large(f"over {operations:,}", limit)
     call = _Recording(write, Recorder(layout, sites, skipped=skipped), goal, statistics, ranks)
     for done, rank in enumerate(ranks, 1):
         call.write_rank(rank)

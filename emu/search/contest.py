@@ -14,6 +14,7 @@ from emu.search.registry import Algorithm, names
 from emu.search.search import Search
 
 BUDGET = 4_000_000  # operations
+_USUAL_EFFORT = 50  # for each entrant and rank
 _HOPELESS = 3  # an algorithm that is this many times slower than the best gets a single round of changes
 
 
@@ -45,6 +46,7 @@ def compete(context: Context, given: Sequence[Algorithm], budget: int = BUDGET) 
     every = (Algorithm.of(name, collective) for name in names(collective) if len(named) < len(given))
     entrants = list(dict.fromkeys([*named, *(each for each in every if each.suits(context))]))
     search: Search[Algorithm] = Search(context, lambda algorithm: algorithm.choose(context), budget)
+    context.effort.expected = len(entrants) * context.layout.ranks * _USUAL_EFFORT
     for entrant in entrants:  # the small ones first, so that a huge one cannot spend the whole budget
         search.time(entrant, search.small)
     for entrant in list(search.too_large):
@@ -77,7 +79,7 @@ def _tuned(entrant: Algorithm, ranges: Ranges, search: Search[Algorithm]) -> Alg
     best, hopeless = entrant, _HOPELESS * search.fastest
     if search.time(entrant) > hopeless:
         rivals = [entrant, *(rival for move in moves for rival in move(entrant))]
-        best = min(rivals, key=partial(search.long_shot, beat=hopeless))
+        best = min(rivals, key=partial(search.long_shot, entrant, beat=hopeless))
     moves += [partial(_nearby, key, search) for key in ranges]
     return search.improve(best, moves) if search.time(best) <= hopeless else best
 

@@ -66,6 +66,7 @@ class Effort:
     """What timing candidates has cost so far. Searches inside a search all add to one count."""
 
     operations: int = 0
+    expected: int = 0  # a guess at how many it will be, which says whether to compile from the start
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ Its effort is counted in operations, never in host time, so that it always makes
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from math import inf
 from typing import Generic, NamedTuple, TypeVar
 
@@ -71,9 +72,15 @@ class Search(Generic[Candidate]):
                 self.refused[candidate] = error
         return self.timed[candidate].seconds if candidate in self.timed else inf
 
-    def long_shot(self, candidate: Candidate, beat: float) -> float:
+    def long_shot(self, behind: Candidate, candidate: Candidate, beat: float) -> float:
         """Time a change to one that is far behind. After their share of effort, such trials must be tiny."""
         before, limit = self.left, self.small if self._long_shots < 2 * self.small else self.small // _SMALL
+        if (
+            candidate not in self.timed
+            and behind in self.timed
+            and self.timed[behind].effort > _SMALL * limit
+        ):
+            self.too_large.setdefault(candidate, limit)  # even to settle it would take longer
         seconds = self.time(candidate, limit, beat)
         self._long_shots += limit if candidate in self.too_large else before - self.left
         return seconds
@@ -86,7 +93,7 @@ class Search(Generic[Candidate]):
         while idle < len(moves) and self.left > 0:
             idle += 1
             for rival in moves[turn % len(moves)](best):
-                trial = self.time if seconds <= _PROMISING * self.fastest else self.long_shot
+                trial = self.time if seconds <= _PROMISING * self.fastest else partial(self.long_shot, best)
                 if self.left > 0 and trial(rival, beat=seconds) < seconds * (1 - _GAIN):
                     best, seconds, idle = rival, self.time(rival), 0
             turn += 1

@@ -5,7 +5,6 @@ from __future__ import annotations
 from math import inf
 
 import numpy as np
-from scipy.sparse.csgraph import csgraph_from_dense, dijkstra
 
 from emu.search.trees.overlay import Overlay, Tree
 from emu.search.trees.shares import Deadline
@@ -78,6 +77,8 @@ class Grower:
 
     def distances(self, least: float) -> np.ndarray:
         """The least latency between each pair, over edges of `least` or more."""
+        from scipy.sparse.csgraph import csgraph_from_dense, dijkstra
+
         return dijkstra(csgraph_from_dense(np.where(self._wide(least), self.latency, inf), null_value=inf))
 
     def lowest(self, least: float) -> Tree | None:

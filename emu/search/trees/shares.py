@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import monotonic
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 
 from emu.common.units import show_time
 from emu.errors import EmuError
 from emu.search.trees.overlay import Overlay, Tree
+
+if TYPE_CHECKING:  # every search imports this module, and few plan any trees
+    from scipy import sparse
 
 _BRANCHES = (
     1000  # of the search for integers: a limit on work, unlike one on time, gives the same plan anywhere
@@ -69,6 +71,8 @@ class Deadline:
 
 def _loads(overlay: Overlay, trees: Sequence[Tree]) -> tuple[sparse.csc_array, np.ndarray]:
     """[link, tree]: the share of the link that the tree fills when it runs alone; and its rate then."""
+    from scipy import sparse
+
     load = np.array([overlay.usage(tree) for tree in trees]).T / overlay.capacity[:, None]
     alone = 1 / load.max(axis=0)
     return sparse.csc_array(load * alone), alone
@@ -78,6 +82,8 @@ def share(
     overlay: Overlay, trees: list[Tree], worth: Callable[[list[Tree]], np.ndarray] | None = None
 ) -> tuple[Packing, np.ndarray]:
     """The best rates; and link prices at which no tree costs less than its worth, which is 1 by default."""
+    from scipy.optimize import linprog
+
     loads, alone = _loads(overlay, trees)
     gain = alone * worth(trees) if worth else alone
     tight = {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9}
@@ -90,6 +96,9 @@ def share(
 
 def select(overlay: Overlay, trees: Sequence[Tree], most: int, least: float, deadline: Deadline) -> Packing:
     """The best rates for at most `most` of the trees, each at `least` or more."""
+    from scipy import sparse
+    from scipy.optimize import Bounds, LinearConstraint, milp
+
     trees = list(dict.fromkeys(trees))
     best = share(overlay, trees)[0]
     if len(best.trees) <= most and best.rates.min() >= least * (1 - 1e-9):
