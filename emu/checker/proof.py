@@ -21,8 +21,6 @@ from emu.numerics.values import Output, Values
 from emu.schedule.narrowing import narrowed
 from emu.schedule.schedule import COPY, LOAD, RECEIVE_REDUCE, REDUCE, SEND, Schedule
 
-MAX_PROVED_OPERATIONS = 20_000_000
-
 
 @dataclass(frozen=True, eq=False)
 class Proof:

@@ -5,18 +5,17 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from emu.checker.proof import MAX_PROVED_OPERATIONS, Proof, prove
 from emu.common.host import available_memory, hand_back_large_arrays
 from emu.errors import CapacityError
 from emu.machine.build import under
 from emu.machine.model import Machine
-from emu.numerics.arithmetic import STATISTICS
 from emu.numerics.formats import is_float
 from emu.numerics.precision import Precision
+from emu.numerics.scaling import STATISTICS
 from emu.planning.folding import Folded, NearSymmetryError, NoSymmetryError, folded
 from emu.planning.judging import calls_to_judge, least_time, median_time, survivable
 from emu.planning.rounds import Rounds, roughly, steady
@@ -24,13 +23,17 @@ from emu.scenario.call_spec import CallSpec
 from emu.schedule.collectives import Goal
 from emu.schedule.layout import Layout
 from emu.schedule.narrowing import check_level, narrowed
-from emu.schedule.recording import MAX_OPERATIONS, longest_loop, record
+from emu.schedule.recording import MAX_OPERATIONS, MAX_PROVED_OPERATIONS, longest_loop, record
 from emu.schedule.schedule import NEGLIGIBLE, Schedule
 from emu.schedule.symmetry import Symmetry
 from emu.search.context import Choice, Context, Effort
+from emu.timing.compiled import note_work
 from emu.timing.conditions import Conditions
 from emu.timing.costs import Costs, price
 from emu.timing.timeline import Timeline, play
+
+if TYPE_CHECKING:  # most predictions prove nothing
+    from emu.checker.proof import Proof
 
 # Peak memory for each operation, from recording to timing, and with the checker's tables.
 _BYTES_TIMED, _BYTES_PROVED = 300, 500
@@ -124,7 +127,8 @@ def context_for(spec: CallSpec, conditions: Conditions) -> Context:
     layout, effort = machine.layout if whole else machine.layout.subset(spec.members), Effort()
 
     def time(choice: Choice, limit: int, beat: float) -> float:
-        survived = survivable(conditions)
+        note_work(effort.expected)
+        survived, effort.expected = survivable(conditions), 0
         builder = _Builder(spec, survived, layout, choice, trial=True)
         # On a large cluster, a fold that is only nearly right is enough to show that a candidate loses.
         plan = builder.roughly(limit) if beat < inf and layout.ranks >= _MANY_RANKS else None
@@ -187,8 +191,11 @@ class _Builder:
             "skipped": self.skipped,
         }
         schedule = record(self.choice.write, self.layout, spec.goal, **options)
-        across = _arithmetic(spec.precision, self.choice, self.layout).wire_across
-        proof = prove(schedule, across) if proved else None
+        proof = None
+        if proved:
+            from emu.checker.proof import prove
+
+            proof = prove(schedule, _arithmetic(spec.precision, self.choice, self.layout).wire_across)
         return Plan(spec, self.choice, self._price(schedule, proof), proof)
 
     def briefest(self, limit: int, least: int) -> Plan:

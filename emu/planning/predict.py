@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from emu.checker.proof import prove
 from emu.common.units import show_time
 from emu.errors import DeadlockError
 from emu.machine.build import under
@@ -159,6 +158,8 @@ def predict(
         if timeline.stopped_by:
             raise failure(timeline.stopped_by, conditions.machine, f"in {result.algorithm}", timeline)
         if not timeline.finished:
+            from emu.checker.proof import prove
+
             prove(plan.schedule)  # it says why
             raise DeadlockError("the schedule never finishes")
     typical = describe_timelines(result, timelines, conditions.machine)

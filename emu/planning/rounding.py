@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.checker.proof import MAX_PROVED_OPERATIONS, Proof, prove
+from emu.checker.proof import Proof, prove
 from emu.errors import CapacityError
 from emu.numerics.data import generate
 from emu.numerics.precision import Precision
@@ -18,7 +18,7 @@ from emu.numerics.verify import expect
 from emu.planning.plan import Plan
 from emu.results import Result
 from emu.schedule.narrowing import narrowed
-from emu.schedule.recording import record
+from emu.schedule.recording import MAX_PROVED_OPERATIONS, record
 
 MAX_RANKS = 16_384
 TERMS = 2**25  # elements of the sample, times the inputs that each is made from

@@ -29,7 +29,6 @@ from emu.scenario.fields import (
 )
 from emu.scenario.flops import rate, read_flops
 from emu.scenario.levels import Level, read_levels, totals, with_gpu_defaults
-from emu.scenario.node_files import with_node_file
 from emu.scenario.presets import PRESETS, preset_name
 from emu.scenario.slurm import with_links_of_hosts
 from emu.scenario.software import LibraryName, Software, TransportName, installed, read_software
@@ -81,6 +80,8 @@ def with_implied(given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """The table with what its node file, its preset and its GPUs imply, and warnings about that."""
     preset, warnings = PRESETS.get(plain(str(given.get("preset")))), list[str]()
     if isinstance(given.get("node_file"), str):
+        from emu.scenario.node_files import with_node_file
+
         given, warnings = with_node_file(given)
     values = preset.values | given if preset else given
     if "memory_bandwidth" in given and isinstance(levels := values.get("levels"), list | tuple):
