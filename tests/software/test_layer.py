@@ -7,7 +7,9 @@ from emu.machine.build import build
 from emu.machine.software import figures_in_force
 from emu.scenario.model import Scenario
 from emu.schedule.collectives import COLLECTIVES
+from emu.software.cores import HOST_CORE
 from emu.software.libraries import LIBRARIES, ON_GPUS
+from emu.software.protocols import NCCL
 from emu.software.stack import DELAYS, FIGURES
 from emu.software.transports import TRANSPORTS
 
@@ -149,6 +151,41 @@ def test_a_long_message_waits_for_its_handshake_and_a_shorter_one_for_a_share():
         return times[0] - times[1]
 
     assert [added("4 KiB"), added("16 KiB"), added("1 MiB")] == pytest.approx([2e-6, 8e-6, 8e-6])
+
+
+def test_over_tcp_one_core_cannot_fill_a_fast_nic():
+    two = {"nodes": 2, "transport": "tcp", "bandwidth": "400 Gbit/s", "core_bandwidth": "2 GB/s"}
+    assert predict(two, "broadcast", size="1 GB").time_s == pytest.approx(0.5, rel=1e-3)
+
+
+def test_gloo_on_gpus_copies_at_the_rate_of_the_host():
+    node = H100 | {"nodes": 1, "ranks_per_node": 2, "library": "gloo", "passes": 1}
+    assert predict(node, "broadcast", size="6 GB").time_s == pytest.approx(6e9 / HOST_CORE, rel=0.02)
+
+
+def test_a_gpu_all_to_all_pays_for_each_peer_beyond_the_eighth():
+    def seconds(nodes):
+        rack = {"preset": "gb200_nvl72", "nodes": nodes, "sync_overhead": "1 us"}
+        return predict(rack, "all_to_all", size=16 * nodes).time_s
+
+    assert seconds(8) - seconds(4) == pytest.approx(16 * NCCL["p2p", "ll"].peer * 1e-6, rel=0.02)
+
+
+def test_the_other_makers_library_gets_a_warning():
+    assert any("does not run on" in warning for warning in predict(H100 | {"library": "rccl"}).warnings)
+
+
+@pytest.mark.parametrize("cluster", [SOCKETS, GPUS])
+def test_real_ranks_pay_what_the_timer_says(cluster):
+    tables = {"cluster": cluster | {"ranks_per_node": 2}, "allreduce": {"size": "64 KiB"}}
+    (run,) = emu.run(tables | {"run": {"clock": "virtual", "iterations": 1}})
+    (predicted,) = emu.predict(tables)
+    assert run.correct and (run.time_s, run.range_s) == (predicted.time_s, predicted.range_s)
+
+
+def test_a_predicted_training_has_a_range():
+    (run,) = emu.predict({"cluster": H100, "train": {"model": "vgg16"}})
+    assert (run.library, run.algorithm) == ("nccl", "nccl") and run.range_s[0] < run.time_s < run.range_s[1]
 
 
 def test_a_links_bytes_are_those_that_were_sent():
