@@ -33,6 +33,7 @@ from emu.scenario.presets import PRESETS, preset_name
 from emu.scenario.slurm import with_links_of_hosts
 from emu.scenario.software import LibraryName, Software, TransportName, installed, read_software
 from emu.scenario.wiring import NicSlot, check_nic_slots, read_nic_slots
+from emu.software.libraries import ON_GPUS
 from emu.software.stack import FIGURES, Installed
 
 MAX_RANKS = 2**21
@@ -316,6 +317,9 @@ class ClusterSettings(Section):
             if size >= (settings.nodes or 0):
                 warnings.append("cluster.uplink_bandwidth has no effect: all nodes are in one rack")
         settings._warnings, settings._given = warnings, given
+        usual = PRESETS[settings.preset].values.get("library") if settings.preset else None
+        if {usual, settings.library} == set(ON_GPUS):
+            warnings.append(f"{settings.library} does not run on the GPUs of {settings.preset}: {usual} does")
         settings._installed = installed(
             settings.library, settings.transport, settings.levels or (), min(settings.bandwidth), given.keys()
         )

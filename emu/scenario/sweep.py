@@ -37,7 +37,10 @@ def expand(document: Document, together: bool) -> list[Variant]:
     variants = [variant for case in cases for variant in case.variants()]
     for key in {key for case in cases for key in (*case.axes, *case.own)}:
         if not any(key in variant.swept for variant in variants):
-            raise ScenarioError(f"{key}: none of the scenario's algorithms has this parameter")
+            raise ScenarioError(
+                f"{key}: none of the scenario's algorithms has this parameter. "
+                "For a library's, set algorithm to its name."
+            )
     return variants
 
 

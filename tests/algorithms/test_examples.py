@@ -13,11 +13,12 @@ def test_the_study_has_its_rivals_and_one_ablation_for_each_mechanism():
     long, _, short = (case["allreduce.algorithm"] for case in study["cases"][-3:])
     small = {"cluster.ranks_per_node": 16, "allreduce.size": "64 KiB"}
     race = emu.predict(study | {"cases": study["cases"][:1]}, small)
-    assert {result.label for result in race if result.status == "ok"} >= {"fmcc_rt", "rabenseifner", "mpich"}
+    assert {result.label for result in race if result.status == "ok"} >= {"fmcc_rt", "mpich", "openmpi"}
+    assert {result.library for result in race} == {"mpich"}
     changed = {key for line in long + short for key in line if line[key] != long[0].get(key)}
     assert changed >= {"rotate", "slice_size", "leaders", "window", "shape", "overlap", "move_root"}
     ablated = emu.predict(study | {"cases": [{"allreduce.algorithm": long}]}, small)
-    assert {result.network_bytes for result in ablated} == {2 * 63 * 2**16}
+    assert {result.network_bytes for result in ablated} == {2 * 15 * 2**16}
 
 
 def test_the_users_example_is_proved_and_its_ring_ties_with_ours():
