@@ -7,10 +7,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count
 from math import inf
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from emu.common.collector import without_collector
 from emu.common.units import show_time
 from emu.reports.activity import extent, stand_ins
 from emu.results import Record
@@ -25,6 +27,7 @@ _COMPUTE = (-1, 0)  # the place of users' own code, among a rank's (call in flig
 Event = dict[str, Any]
 
 
+@without_collector()
 def as_trace(runs: Sequence[Record], names: list[str]) -> tuple[str, list[str]]:
     """The file's text, and what was left out of it."""
     starts = [_starts(run) for run in runs]
@@ -51,7 +54,8 @@ def as_trace(runs: Sequence[Record], names: list[str]) -> tuple[str, list[str]]:
             if began < until:
                 process.add_slice((rank, *_COMPUTE), "compute", began, ended, {})
         events += process.finish(f"{number}. {name}")
-    lines = ",\n".join(json.dumps(event, separators=(",", ":")) for event in events)
+    # One call is many times quicker than one for each event. Within a string, quotes would be escaped.
+    lines = json.dumps(events, separators=(",", ":"))[1:-1].replace('},{"ph":', '},\n{"ph":')
     about = json.dumps({"source": "smp-emu, the timer's account", "left_out": notes})
     return f'{{"traceEvents":[\n{lines}\n],"displayTimeUnit":"ns","otherData":{about}}}\n', notes
 
@@ -104,28 +108,46 @@ class _Process:
         schedule, when, machine = timeline.costs.schedule, timeline.when, timeline.costs.machine
         ranks, shown = schedule.layout.cluster_ranks, _shown(timeline)
         slices, places, lanes = dict[int, Event](), dict[int, int](), defaultdict[int, dict[int, int]](dict)
-        for op in shown[when[shown, STARTED] < self._until].tolist():
-            member, kind = int(schedule.rank[op]), int(schedule.kind[op])
+        shown, sites = shown[when[shown, STARTED] < self._until], list(map(str, schedule.sites))
+        nics = np.where(schedule.nic >= 0, schedule.nic, schedule.layout.places.nic[schedule.rank])
+        columns = (
+            schedule.rank,
+            schedule.kind,
+            schedule.lane,
+            schedule.peer,
+            schedule.count,
+            schedule.site,
+            nics,
+        )
+        rows = (
+            column[shown].tolist()
+            for column in (*columns, when[:, STARTED], when[:, ENDED], timeline.held_by)
+        )
+        for op, member, kind, lane, peer, elements, site, nic, began, ended, held_by in zip(
+            shown.tolist(), *rows, strict=True
+        ):
             if member not in places:
                 own = when[slice(*schedule.first_op[member : member + 2]), ENDED]
                 places[member] = self._place(ranks[member], timeline.entries[member], float(own.max()))
-            lane = lanes[member].setdefault(int(schedule.lane[op]), len(lanes[member]))
-            args: Event = {"peer": int(ranks[schedule.peer[op]])} if kind <= ops.WAIT else {}
+            lane = lanes[member].setdefault(lane, len(lanes[member]))
+            args: Event = {"peer": int(ranks[peer])} if kind <= ops.WAIT else {}
             if kind <= ops.RECEIVE_REDUCE or kind in (ops.COPY, ops.REDUCE):
-                args["elements"] = int(schedule.count[op])
+                args["elements"] = elements
             if machine.layout.parts.nics > 1 and schedule.crosses[op]:
-                args["nic"] = int(
-                    schedule.nic[op] if schedule.nic[op] >= 0 else schedule.layout.places.nic[member]
-                )
-            if machine.inside.levels and (keys := [key for key in timeline.held_by[op].tolist() if key >= 0]):
+                args["nic"] = nic
+            if machine.inside.levels and (keys := [key for key in held_by if key >= 0]):
                 args["held back by"] = machine.keys[keys[-1]]
             if kind < ops.BEGIN:
-                args["at"] = str(schedule.sites[schedule.site[op]])
+                args["at"] = sites[site]
             track = (int(ranks[member]), places[member], lane)
-            slices[op] = self.add_slice(track, ops.KIND_NAMES[kind], when[op, STARTED], when[op, ENDED], args)
+            slices[op] = self.add_slice(track, ops.KIND_NAMES[kind], began, ended, args)
         for op, sender in slices.items():
-            receiver = slices.get(int(schedule.match[op]))
-            if schedule.kind[op] in (ops.SEND, ops.SIGNAL) and receiver and receiver["ts"] > sender["ts"]:
+            receiver = slices.get(schedule.match.item(op))
+            if (
+                schedule.kind.item(op) in (ops.SEND, ops.SIGNAL)
+                and receiver
+                and receiver["ts"] > sender["ts"]
+            ):
                 arrow = {"name": sender["name"], "cat": "message", "id": next(self._arrows)}
                 self._events.append({"ph": "s", "tid": sender["tid"], "ts": sender["ts"] + 1, **arrow})
                 self._events.append(
@@ -147,6 +169,9 @@ class _Process:
             what = "compute" if (place, lane) == _COMPUTE else f"lane {lane}"
             title = f"rank {rank} {what}" + (f", overlapping call {place}" if place > 0 else "")
             events.append({"ph": "M", "name": "thread_name", "tid": tid, "args": {"name": title}})
-        for event in sorted(self._events, key=lambda event: event["ts"]):
-            events.append(event | {"tid": tids[event["tid"]], "ts": event["ts"] / 1e3})
-        return [event | {"pid": self._pid} for event in events]
+        for event in sorted(self._events, key=itemgetter("ts")):
+            event["tid"], event["ts"] = tids[event["tid"]], event["ts"] / 1e3
+            events.append(event)
+        for event in events:
+            event["pid"] = self._pid
+        return events
