@@ -106,7 +106,7 @@ class Traffic:
         entry.ended = self.timer.now
         self.wake(entry.rank)
         call.ended += 1
-        if call.ended == len(call.members):
+        if call.ended * timed.costs.schedule.copies == len(call.members):
             if self.keep and (timeline := self.timeline(call)):
                 self.timelines.append(timeline)
             self.timer.drop(timed)

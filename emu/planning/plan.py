@@ -102,8 +102,21 @@ def make_plan(
         plan = builder.briefest(MAX_OPERATIONS, least)
     else:
         plan = builder.shortest(MAX_OPERATIONS, least) if folds else builder.whole(MAX_OPERATIONS, proved)
-    choice = replace(choice, warnings=[*choice.warnings, *_cautions(plan)])
-    return replace(plan, choice=choice, searched=context.effort.operations)
+    return replace(_with_cautions(plan), searched=context.effort.operations)
+
+
+def folded_plan(spec: CallSpec, conditions: Conditions) -> Plan | None:
+    """However small it is; or None, if it does not fold exactly."""
+    check_level(conditions.machine.layout, spec.precision.wire_across)
+    context = context_for(spec, conditions)
+    builder = _Builder(spec, conditions, context.layout, spec.algorithm.choose(context))
+    with suppress(NoSymmetryError):
+        return None if builder.obstacle() else _with_cautions(builder.fold(MAX_OPERATIONS, NEGLIGIBLE))
+    return None
+
+
+def _with_cautions(plan: Plan) -> Plan:
+    return replace(plan, choice=replace(plan.choice, warnings=[*plan.choice.warnings, *_cautions(plan)]))
 
 
 def _cautions(plan: Plan) -> list[str]:

@@ -68,6 +68,12 @@ class Costs:
         """The number of the messages that leave their node, and their bytes."""
         return int(self.leaves_node.sum()), self.payload.sum(where=self.leaves_node).item()
 
+    @cached_property
+    def effort(self) -> int:
+        """The timer's work, in plain operations. Sharing out one resource on a route takes as long as two."""
+        flows = len(self.pair) + np.count_nonzero(self.memory)
+        return max(len(self.role), 2 * int(flows) * len(self.routes.resource) // max(len(self.routes), 1))
+
     def on(self, machine: Machine) -> Costs:
         """The same schedule, priced on a machine of the same shape with other rates."""
         costs = price(self.schedule, machine, self.precision, self.payload)

@@ -113,7 +113,7 @@ class Timer:
             self._copied, columns = (0, None), kept.by_name
         else:
             columns = self._enter(costs, kept, rows, jitter)
-        if self._loops is compiled.INTERPRETED and compiled.note_work(operations):
+        if self._loops is compiled.INTERPRETED and compiled.note_work(costs.effort):
             self._loops = compiled.loops(self._arrays)
             self._use()
         self._calls[rows.start] = call = TimedCall(costs, rows, columns["latency"])
@@ -278,7 +278,7 @@ class Timer:
             self._unlisted = None
         flows = np.array([known.setdefault(key, len(known)) for key in costs.flow_keys()], np.int64)
         if len(known) > before:
-            self._add_flows(costs.routes.take(np.flatnonzero(flows >= before)))
+            self._add_flows(costs.shared_routes.take(np.flatnonzero(flows >= before)))
         return flows
 
     def _add_flows(self, routes: Routes) -> None:

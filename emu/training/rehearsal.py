@@ -16,6 +16,7 @@ from emu.ledger.records import Communicator, Compute, Finding, Finish, Form, Pat
 from emu.planning.planner import Planner
 from emu.scenario.collectives import CallTables
 from emu.timing.conditions import Conditions
+from emu.training.folding import FoldedPlanner
 from emu.training.recipe import Recipe
 from emu.training.roles import (
     ALL_GATHER,
@@ -31,6 +32,7 @@ from emu.training.roles import (
 
 CLOCK, COMPUTE, COMMUNICATION, LOADING = range(4)
 MAX_ACTIONS = 5_000_000
+_COLLECTIVES = (ALLREDUCE, ALL_GATHER, REDUCE_SCATTER)
 _WORLD, _SITE = Communicator(), "a training step"
 _BYTES_AN_OPERATION = 400  # in the timer's tables as they grow, and in the plans
 
@@ -61,22 +63,45 @@ def rehearse(
     steps: int,
     tables: CallTables | None = None,
     keep: bool = False,
+    folds: bool = False,
 ) -> Rehearsal:
-    if steps * sum(len(role.actions) for role in roles) > MAX_ACTIONS:
+    """If it `folds`, one node may play for all that are alike."""
+    tables = tables or CallTables({})
+    folded = _folded(roles, recipe, conditions, tables) if folds else None
+    stand_in = folded.stand_in if folded else np.arange(len(roles))
+    playing = set(stand_in.tolist())
+    if steps * sum(len(roles[rank].actions) for rank in playing) > MAX_ACTIONS:
         raise CapacityError(
             f"{steps:,} steps on {len(roles):,} ranks are past the limit of {MAX_ACTIONS:,} actions. "
             "Lower train.micro_batches; or train.epochs, since faults and jitter need every step played."
         )
-    player = _Player(roles, recipe, conditions, steps, tables or CallTables({}), keep)
+    player = _Player(roles, recipe, conditions, steps, tables, keep, folded or Planner())
     ledger = player.ledger
     for rank, role in enumerate(roles):
-        player.begin(rank, 0 if role.actions else steps, 0.0)
+        player.begin(rank, 0 if role.actions and rank in playing else steps, 0.0)
     ledger.run()
     if planted := (ledger.unfinished or ledger.struck) and blocking_fault(conditions, ledger.timer.now):
         raise fault_error(ledger, planted)
     assert not ledger.unfinished
     leader = next(rank for rank, role in enumerate(roles) if 0 in role.layers)
-    return Rehearsal(player.marks, leader, player.network_bytes // steps, list(ledger.calls.warnings), ledger)
+    marks = player.marks[:, stand_in]
+    return Rehearsal(marks, leader, player.network_bytes // steps, list(ledger.calls.warnings), ledger)
+
+
+def _folded(
+    roles: list[Role], recipe: Recipe, conditions: Conditions, tables: CallTables
+) -> FoldedPlanner | None:
+    first = roles[0]
+    if any((role.actions, role.loading) != (first.actions, first.loading) for role in roles):
+        return None
+    calls = Calls(Planner(), tables, conditions, proved=False)
+    forms = dict.fromkeys(_form(action, recipe) for action in first.actions if action.kind in _COLLECTIVES)
+    return FoldedPlanner.of([calls.spec(form, None) for form in forms], conditions)
+
+
+def _form(action: Action, recipe: Recipe) -> Form:
+    form = Form(action.kind, _WORLD, recipe.storage, recipe.item_bytes, action.values)
+    return form._replace(op="sum") if action.kind in (ALLREDUCE, REDUCE_SCATTER) else form
 
 
 class _Player:
@@ -90,10 +115,11 @@ class _Player:
         steps: int,
         tables: CallTables,
         keep: bool,
+        planner: Planner,
     ) -> None:
         self._roles, self._recipe = roles, recipe
         self._loaders = [Loader(role) for role in roles]
-        self._calls = Calls(Planner(), tables, conditions, proved=False)
+        self._calls = Calls(planner, tables, conditions, proved=False)
         self._reductions = sum(action.kind == ALLREDUCE for action in roles[0].actions)
         self.ledger = Ledger(self._calls, conditions, self._end, self._count, keep)
         self.marks = np.zeros((steps, len(roles), 4))
@@ -106,7 +132,7 @@ class _Player:
             return
         note(rank, Compute(self._loaders[rank].take(now)))
         for action in self._roles[rank].actions:
-            if action.kind in (ALLREDUCE, ALL_GATHER, REDUCE_SCATTER, SEND):
+            if action.kind in (*_COLLECTIVES, SEND):
                 started.append((action, self._enter(rank, action)))
             elif action.kind == RECEIVE:
                 note(rank, Hold([self._enter(rank, action)]))
@@ -124,14 +150,12 @@ class _Player:
         self.begin(rank, step + 1, finding.now)
 
     def _enter(self, rank: int, action: Action) -> Entry:
-        form = Form(action.kind, _WORLD, self._recipe.storage, self._recipe.item_bytes, action.values)
+        form = _form(action, self._recipe)
         if action.kind == RECEIVE:
             entry = receive(rank, Pattern(_WORLD, action.peer, 0), _SITE)
         else:
             if action.kind == SEND:
                 form = form._replace(source=rank, target=action.peer)
-            elif action.kind != ALL_GATHER:
-                form = form._replace(op="sum")
             entry = self._calls.enter(Entry(rank, form, _SITE))
         self.ledger.note(rank, entry)
         return entry
@@ -140,7 +164,7 @@ class _Player:
         call = entry.call
         assert call and call.plan
         if entry is call.entries[0]:
-            self.network_bytes += int(call.plan.costs.network_traffic[1])
+            self.network_bytes += int(call.plan.costs.network_traffic[1] * call.plan.schedule.copies)
             first, operations = call.sequence == 1 and entry.form.name != SEND, len(call.plan.schedule)
             if first and operations * self._reductions * _BYTES_AN_OPERATION > available_memory():
                 raise CapacityError(

@@ -37,8 +37,11 @@ def predict(setup: Setup, conditions: Conditions, keep: bool) -> Training:
         played = min(steps, played) if conditions.steady else steps
     elif not conditions.steady:
         played = 2 * setup.point.run.iterations
+    folds = len(setup.roles) > 32 and setup.point.run.symmetry == "auto" and not keep
     try:
-        seen = rehearse(setup.roles, setup.workload.recipe, conditions, played, setup.point.tables, keep)
+        seen = rehearse(
+            setup.roles, setup.workload.recipe, conditions, played, setup.point.tables, keep, folds
+        )
     except EmuError as error:
         row.error, row.faults = error.as_dict(), conditions.report()
         return row

@@ -11,6 +11,7 @@ from emu.reports.sentences import sentence
 from emu.scenario.model import Scenario
 from emu.timing.conditions import Conditions
 from emu.training import models
+from emu.training.folding import FoldedPlanner
 from emu.training.pipeline import ModelPipeline, Stage
 from emu.training.rehearsal import rehearse
 from emu.training.setup import set_up
@@ -232,3 +233,30 @@ def test_a_bad_table_of_rates_is_refused(flops, said):
 def test_ranks_without_layers_are_not_what_limits_a_run():
     (run,) = predict({"nodes": 4, "bandwidth": "1 Mbit/s"}, model="resnet50", parallelism="model")
     assert sentence(run).startswith("Limited by compute: 1 of the 4 ranks got layers")
+
+
+@pytest.mark.parametrize(
+    ("cluster", "parallelism", "folds"),
+    [
+        ({"preset": "dgx_h100", "nodes": 5}, "sharded", True),
+        ({"nodes": 12, "ranks_per_node": 3}, "data", True),
+        (
+            {"nodes": 12, "ranks_per_node": 3, "nodes_per_rack": 4, "uplink_bandwidth": "1 GB/s"},
+            "sharded",
+            True,
+        ),
+        ({"nodes": 12, "ranks_per_node": 3, "flops": ["1 TFLOP/s"] * 11 + ["0.5 TFLOP/s"]}, "sharded", False),
+    ],
+)
+def test_one_node_plays_for_all_that_are_alike(tmp_path, monkeypatch, cluster, parallelism, folds):
+    planned, of = [], FoldedPlanner.of
+    monkeypatch.setattr(FoldedPlanner, "of", lambda *given: planned.append(of(*given)) or planned[-1])
+    table = write(tmp_path, HEADER + "a,57600000,1e8,10\n" * 3, "layers.csv")
+    train = {"model": str(table), "batch_size": 360, "parallelism": parallelism}
+    scenario = {"cluster": cluster, "train": train, "sweep": {"run.symmetry": ["auto", "off"]}}
+    folded, whole = emu.predict(scenario, workers=1)
+    assert any(planned) == folds
+    assert folded.communication_s > 0.2 * folded.time_s and folded.network_bytes == whole.network_bytes
+    assert folded.time_s == pytest.approx(whole.time_s, rel=1e-3)
+    for ours, theirs in zip(folded.per_rank, whole.per_rank, strict=True):
+        assert ours["communication_s"] == pytest.approx(theirs["communication_s"], rel=1e-3)
