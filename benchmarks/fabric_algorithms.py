@@ -23,7 +23,7 @@ def on_a_torus(overhead: str, sums: str) -> None:
         "latency": "400 ns",
         "message_overhead": overhead,
         "core_bandwidth": sums,
-        "memory_bandwidth": sums,
+        "memory_bandwidth": "1 PB/s",
     }
     print("| Size | `swing`, µs |", " | ".join(f"`{name}`" for name in (*CLASSIC, "torus")), "|")
     for size in SIZES:
