@@ -17,7 +17,6 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-import psutil
 from against_smpi import smpi_command
 from measuring import timed
 
@@ -81,8 +80,8 @@ def calls_of(comm, interface, peer):
 
 
 def program(comm, interface, loop, iterations):
-    """The Python loop itself costs under a tenth of a microsecond, and is not taken off."""
-    peer = (comm.rank + comm.size // 2) % comm.size
+    """Return the CPU time. The Python loop itself costs under a tenth of a microsecond, and stays in."""
+    began, peer = time.process_time(), (comm.rank + comm.size // 2) % comm.size
     (reduce, a, b), send, receive, clock = calls_of(comm, interface, peer)
     (first, c, d), (second, e, f) = (send, receive) if comm.rank < peer else (receive, send)
     if loop == "clock":
@@ -95,11 +94,7 @@ def program(comm, interface, loop, iterations):
         for _ in range(iterations):
             first(c, d)
             second(e, f)
-
-
-def cpu_seconds() -> float:
-    us = psutil.Process()
-    return sum(sum(each.cpu_times()[:2]) for each in (us, *us.children(recursive=True)))
+    return time.process_time() - began
 
 
 def ours(interface: str, loop: str, nodes: int, per_node: int) -> list[float]:
@@ -109,15 +104,17 @@ def ours(interface: str, loop: str, nodes: int, per_node: int) -> list[float]:
     ) as cluster:
 
         def run(iterations: int) -> np.ndarray:
-            cpu, began = cpu_seconds(), time.perf_counter()
-            cluster.run(program, interface, loop, iterations)
-            return np.array([time.perf_counter() - began, cpu_seconds() - cpu, cluster.last_job.compute_s])
+            cpu, began = time.process_time(), time.perf_counter()
+            cpu -= sum(cluster.run(program, interface, loop, iterations))
+            return np.array(
+                [time.perf_counter() - began, time.process_time() - cpu, cluster.last_job.compute_s]
+            )
 
         run(1)
         iterations = 2
         while run(iterations)[0] < SECONDS / 4:
             iterations *= 4
-        iterations = max(int(iterations * SECONDS / run(iterations)[0]), 2)
+        iterations = max(int(iterations * SECONDS / run(iterations)[0]), 2 if interface == "large" else 100)
         few = iterations // 10
         more = np.median([run(iterations + few) - run(few) for _ in range(ROUNDS)], axis=0)
     return (more / iterations).tolist()

@@ -15,7 +15,7 @@ from typing import Any
 
 from emu.errors import EmuError
 from emu.ledger.records import RECEIVE, SEND, Communicator, Finish, Form
-from emu.runtime.protocol import Abandon, Cancel, Declare, Grant, JobOrder, Listen, Post, Stamp, Wait
+from emu.runtime.protocol import Abandon, Cancel, Declare, Grant, JobOrder, Listen, Post, Script, Stamp, Wait
 from emu.runtime.rank.lanes import Lanes
 from emu.runtime.rank.mailbox import Line
 from emu.runtime.rank.pending import Message, Pending, Series
@@ -24,6 +24,9 @@ from emu.runtime.rank.switch import HostLanes
 from emu.runtime.rank.timekeeper import Timekeeper
 from emu.transports.outbox import LARGEST
 
+# What an empty loop in Python takes from one call to the next is not its own work: the way out of the call
+# and back in, and after a sleep the refilling of caches, which a rank with a core to itself would have kept.
+_WARM, _COLD = 1e-6, 5e-6
 _new = tuple.__new__  # makes a named tuple in half the time
 
 
@@ -40,6 +43,8 @@ class Agent(Timekeeper):
         self._lines: dict[int, Line] = defaultdict(Line)
         self._line_keys: dict[tuple[Communicator, int], int] = {}
         self._open_receives: Counter[Communicator] = Counter()
+        compiled = isinstance(order.work, Script) and order.work.host
+        self._warm, self._cold = (0.0, 0.0) if compiled else (_WARM, _COLD)
         loop.handlers[Grant], loop.on_message = self._grant, self._arrive
 
     def series(self, form: Form) -> Series:
@@ -79,7 +84,7 @@ class Agent(Timekeeper):
         else:
             loop.reports.append(_new(Post, fields))
         if not waits:
-            self.unwaited[pending.ticket] = pending
+            self.unwaited[pending.ticket], self._threads.reading.excused = pending, self._warm
         if use >= 0:
             if form.name == SEND:
                 pending.wanted = False
@@ -98,7 +103,7 @@ class Agent(Timekeeper):
         )
         self._polled = 0.0
         if not waits:
-            self.unwaited[ticket] = pending
+            self.unwaited[ticket], self._threads.reading.excused = pending, self._warm
         if asks:
             self._open_receives[form.group] += 1
         else:
@@ -112,6 +117,7 @@ class Agent(Timekeeper):
         self.complete(pending)
 
     def complete(self, pending: Pending) -> None:
+        sleeps = self.loop.polls
         if pending.asks:
             self._ask_about(pending)
         else:
@@ -126,6 +132,7 @@ class Agent(Timekeeper):
             self._stamp = self._stamp.later(pending.stamp)
         elif self.order.has_faults:
             self._hold()
+        self._threads.reading.excused = self._warm if self.loop.polls == sleeps else self._cold
 
     def first(self, calls: Sequence[Pending], timeout: float | None, site: str) -> int | None:
         """Which of these ends first in emulated time; None at the timeout."""

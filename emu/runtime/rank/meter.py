@@ -20,9 +20,17 @@ class Reading:
 
     used: float = 0.0  # CPU seconds that have yet to be charged
     reported: float = 0.0  # of those and of the work under way, what has been reported ahead
+    excused: float = 0.0  # of what it uses next
     depth: int = 0  # of the untimed blocks that it is in
     left_cpu: float = 0.0  # when it last left them, by its CPU clock
     left: float = 0.0  # and by the wall clock; 0 if it left through a door
+
+    def add(self, seconds: float) -> None:
+        if seconds > self.excused:
+            self.used += seconds - self.excused
+            self.excused = 0.0
+        elif seconds > 0:
+            self.excused -= seconds
 
 
 def _cpu_clock() -> int | None:
@@ -52,9 +60,10 @@ class Meter:
         entered, reading = monotonic(), self.threads.reading
         if not reading.depth and self._on:
             if entered - reading.left < _BRIEF:
-                reading.used += entered - reading.left
+                gap = entered - reading.left
             else:
-                reading.used += thread_time() - max(reading.left_cpu, self.left_door())
+                gap = thread_time() - max(reading.left_cpu, self.left_door())
+            reading.add(gap)
         reading.depth += 1
 
     def __exit__(self, kind: object = None, error: object = None, traceback: object = None) -> None:
@@ -68,9 +77,7 @@ class Meter:
         """Enter through a door, which the thread last left, and has now entered, at these CPU times."""
         reading = self.threads.reading
         if not reading.depth and self._on:
-            since = left if left > reading.left_cpu else reading.left_cpu
-            if entered > since:
-                reading.used += entered - since
+            reading.add(entered - (left if left > reading.left_cpu else reading.left_cpu))
         reading.depth += 1
 
     def depart(self) -> None:

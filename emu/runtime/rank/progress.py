@@ -103,7 +103,7 @@ class Progress(PostOffice):
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._on_duty, self._needed = threading.Event(), threading.Event()  # for the stand-in
-        self._polling, self._polls, self._followers, self._off_duty = False, 0, 0, True
+        self._polling, self.polls, self._followers, self._off_duty = False, 0, 0, True
         self._visits = self._inside = 0  # by users' threads: ever, and now
 
     def __enter__(self) -> None:
@@ -137,10 +137,10 @@ class Progress(PostOffice):
         """Run the loop whenever users' threads have left it alone for a moment."""
         while True:
             self._on_duty.wait()
-            polls = self._polls
+            polls = self.polls
             self._needed.wait(_NAP)
             with self._lock:
-                needed, visits = self._needed.is_set() or self._polls == polls, self._visits
+                needed, visits = self._needed.is_set() or self.polls == polls, self._visits
                 self._needed.clear()
                 if self._inside:  # hundreds of ranks that wait for long must not all wake to look
                     self._off_duty = True
@@ -217,7 +217,7 @@ class Progress(PostOffice):
         if self._sleeping and (left := self._sleeping[0][0] - self.clock.now()) < inf:
             patience = int(max(0.0, min(left, _PULSE)) * 1000)
         self._polling = True
-        self._polls += 1
+        self.polls += 1
         self._lock.release()
         try:
             if 0 < left < 0.001:  # finer than a poll can time

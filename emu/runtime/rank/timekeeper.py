@@ -101,7 +101,8 @@ class Timekeeper:
 
     def now(self) -> float:
         """It takes the loop only if it must, so call it inside `untimed` alone."""
-        used, clock = self._threads.reading.used, self._clock
+        reading, clock = self._threads.reading, self._clock
+        used, reading.excused = reading.used, 0.0  # what follows a reading may be timed, so it counts in full
         if clock is None or used > _UNREPORTED or get_ident() != self._thread or self.failure:
             with self.loop:
                 now = self._reported_time()
