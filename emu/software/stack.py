@@ -67,9 +67,8 @@ class Installed:
     def running(self, asked: str | None) -> Installed:
         """For a call of the library `asked`. It pays for that one, if the scenario lets it and it can run."""
         stays = self.names_library or self.library == NONE or (asked in ON_GPUS and not self.has_gpus)
-        return replace(
-            self, asked=asked if asked in LIBRARIES and asked != self.library and not stays else None
-        )
+        is_other = asked in LIBRARIES and asked != self.library
+        return replace(self, asked=asked if is_other and not stays else None)
 
     def library_for(self, asked: str | None) -> str:
         """The one that chooses a program's algorithms, where the program has `asked` for one."""

@@ -92,13 +92,18 @@ def _cheapest(schedule: Schedule, machine: Machine, element_bytes: float) -> Pro
     on_links = most(works, schedule.count[works]) * element_bytes / _gpu_link(machine) / settings.link_share
     on_nics = most(between, schedule.count[between]) * element_bytes / _nic(machine)
 
+    # A GPU library has no kernel for these, and makes them of single sends.
+    collective = schedule.goal.collective
+    single = schedule.goal.is_message or collective.transposes or (collective.rooted and collective.has_blocks)
+    pattern = "p2p" if single else "ring"
+
     def seconds(name: str) -> float:
-        costs = protocols["ring", name]
+        costs = protocols[pattern, name]
         between_nodes = costs.post * max(settings.message_overhead) + costs.flight * settings.handshake
         delays = (costs.start + hops * costs.hop) * max(settings.sync_overhead) + posts * between_nodes
         return delays + max(on_links / costs.link_share, on_nics / costs.network_share)
 
-    return Protocol(min(PROTOCOLS, key=seconds), "ring")
+    return Protocol(min((name for name in PROTOCOLS if (pattern, name) in protocols), key=seconds), pattern)
 
 
 def _gpu_link(machine: Machine) -> float:

@@ -134,6 +134,12 @@ def test_a_users_algorithm_on_gpus_pays_about_what_nccls_does():
         assert 0.7 < own / nccl < 1.3
 
 
+def test_a_users_all_to_all_on_gpus_pays_for_its_peers_as_nccls_does():
+    call = {"collective": "all_to_all", "size": "64 KiB"}
+    own, nccl = (predict(H100 | {"nodes": 4}, algorithm=name, **call).time_s for name in ("direct", "nccl"))
+    assert own > 0.8 * nccl
+
+
 def test_a_transport_costs_an_ideal_cluster_only_where_it_is_named():
     two, tcp = {"nodes": 2, "bandwidth": "1 GB/s"}, TRANSPORTS["tcp"]
     assert predict(two, "broadcast", size="1 MB").time_s == pytest.approx(1e-6 + 1e-3 + 10e-6)
