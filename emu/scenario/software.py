@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache, partial
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import WithJsonSchema
@@ -98,12 +98,34 @@ LibraryName = Annotated[str, *_names("library", [*LIBRARIES, NONE])]
 TransportName = Annotated[str, *_names("transport", [*TRANSPORTS])]
 
 
+class Made(NamedTuple):
+    """A preset's or a node file's own. A GPU whose link is slowed stays the GPU that it is."""
+
+    library: str | None = None
+    gpu_link: float = 0.0
+
+
+def gpu_link(levels: Sequence[Level]) -> float:
+    """The fastest GPU's, or 0."""
+    return max(
+        (float(np.max(level.link_bandwidth or 0)) for level in levels if level.name == "gpu"), default=0.0
+    )
+
+
 def installed(
-    library: str | None, transport: str | None, levels: Sequence[Level], nic: float, written: Collection[str]
+    library: str | None,
+    transport: str | None,
+    levels: Sequence[Level],
+    nic: float,
+    written: Collection[str],
+    made: Made,
 ) -> Installed:
     """`written` are the keys of the scenario itself, and not of its preset or its node file."""
-    gpus = next((level for level in levels if level.name == "gpu"), None)
-    has_gpus, link = gpus is not None, float(np.max(gpus.link_bandwidth or 0)) if gpus else 0.0
+    has_gpus, link = any(level.name == "gpu" for level in levels), made.gpu_link or gpu_link(levels)
+    if {library, made.library} == set(ON_GPUS):
+        raise ValueError(
+            f'library = "{library}" does not run on these GPUs. Their library is "{made.library}".'
+        )
     if library in ON_GPUS and not has_gpus:
         if "library" in written:
             raise ValueError(

@@ -66,6 +66,8 @@ class Installed:
 
     def running(self, asked: str | None) -> Installed:
         """For a call of the library `asked`. It pays for that one, if the scenario lets it and it can run."""
+        if asked in ON_GPUS:
+            asked = self.library_for(asked)
         stays = self.names_library or self.library == NONE or (asked in ON_GPUS and not self.has_gpus)
         is_other = asked in LIBRARIES and asked != self.library
         return replace(self, asked=asked if is_other and not stays else None)

@@ -94,7 +94,9 @@ def _cheapest(schedule: Schedule, machine: Machine, element_bytes: float) -> Pro
 
     # A GPU library has no kernel for these, and makes them of single sends.
     collective = schedule.goal.collective
-    single = schedule.goal.is_message or collective.transposes or (collective.rooted and collective.has_blocks)
+    single = (
+        schedule.goal.is_message or collective.transposes or (collective.rooted and collective.has_blocks)
+    )
     pattern = "p2p" if single else "ring"
 
     def seconds(name: str) -> float:

@@ -177,8 +177,19 @@ def test_a_gpu_all_to_all_pays_for_each_peer_beyond_the_eighth():
     assert seconds(8) - seconds(4) == pytest.approx(16 * NCCL["p2p", "ll"].peer * 1e-6, rel=0.02)
 
 
-def test_the_other_makers_library_gets_a_warning():
-    assert any("does not run on" in warning for warning in predict(H100 | {"library": "rccl"}).warnings)
+def test_the_other_makers_library_is_refused_and_nccl_as_the_algorithm_means_rccl():
+    amd = {"preset": "mi300x", "nodes": 1}
+    for cluster in (H100 | {"library": "rccl"}, amd | {"library": "nccl"}):
+        with pytest.raises(emu.ScenarioError, match="does not run on these GPUs"):
+            predict(cluster)
+    assert predict(amd, algorithm="nccl").library == "rccl"
+
+
+def test_a_slower_link_does_not_make_an_older_gpu():
+    scenario = {"cluster": H100, "allreduce": {"size": ["1 KiB", "256 MiB"]}}
+    usual, slow = (emu.predict(scenario, changes) for changes in ({}, {"gpu.link_bandwidth": "225 GB/s"}))
+    assert slow[0].critical_path["overhead_s"] == pytest.approx(usual[0].critical_path["overhead_s"])
+    assert slow[1].parameters["gpu"] == "hopper" and usual[1].time_s < slow[1].time_s < 2.01 * usual[1].time_s
 
 
 @pytest.mark.parametrize("cluster", [SOCKETS, GPUS])
