@@ -31,9 +31,16 @@ from emu.scenario.flops import rate, read_flops
 from emu.scenario.levels import Level, read_levels, totals, with_gpu_defaults
 from emu.scenario.presets import PRESETS, preset_name
 from emu.scenario.slurm import with_links_of_hosts
-from emu.scenario.software import LibraryName, Software, TransportName, installed, read_software
+from emu.scenario.software import (
+    LibraryName,
+    Made,
+    Software,
+    TransportName,
+    gpu_link,
+    installed,
+    read_software,
+)
 from emu.scenario.wiring import NicSlot, check_nic_slots, read_nic_slots
-from emu.software.libraries import ON_GPUS
 from emu.software.stack import FIGURES, Installed
 
 MAX_RANKS = 2**21
@@ -92,6 +99,16 @@ def with_implied(given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
                     f"cluster.memory_bandwidth has no effect: the level {level.get('name', '')} has its own"
                 )
     return with_gpu_defaults(with_links_of_hosts(values)), warnings
+
+
+def as_made(given: dict[str, Any], values: dict[str, Any]) -> Made:
+    """What the preset or the node file says of the GPUs, whatever the scenario then changes."""
+    source = {key: given[key] for key in ("preset", "node_file") if key in given}
+    if not source:
+        return Made()
+    if given.keys() & {"levels", "library"}:
+        values = with_implied(source)[0]
+    return Made(values.get("library"), gpu_link(read_levels(values.get("levels", []))))
 
 
 class ClusterSettings(Section):
@@ -308,20 +325,25 @@ class ClusterSettings(Section):
     def _implied(cls, given: dict[str, Any], validate: Callable[[Any], Self]) -> Self:
         try:
             values, warnings = with_implied(given)
+            made = as_made(given, values)
         except ScenarioError as error:
             raise ValueError(str(error)) from None
         settings = validate(values)
+        if not settings.rated and 0 < gpu_link(settings.levels or ()) < made.gpu_link:
+            settings = settings.model_copy(update={"rated": {"gpu_link_bandwidth": made.gpu_link}})
         if (size := settings.nodes_per_rack) and (rate := settings.uplink_bandwidth):
             racks = Racks(name="fat_tree", nodes_per_switch=min(size, MAX_RANKS), uplink_bandwidth=rate)
             settings = settings.model_copy(update={"fabric": racks})
             if size >= (settings.nodes or 0):
                 warnings.append("cluster.uplink_bandwidth has no effect: all nodes are in one rack")
         settings._warnings, settings._given = warnings, given
-        usual = PRESETS[settings.preset].values.get("library") if settings.preset else None
-        if {usual, settings.library} == set(ON_GPUS):
-            warnings.append(f"{settings.library} does not run on the GPUs of {settings.preset}: {usual} does")
         settings._installed = installed(
-            settings.library, settings.transport, settings.levels or (), min(settings.bandwidth), given.keys()
+            settings.library,
+            settings.transport,
+            settings.levels or (),
+            min(settings.bandwidth),
+            given.keys(),
+            made,
         )
         return settings
 
