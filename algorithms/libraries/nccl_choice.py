@@ -68,7 +68,7 @@ class GpuLibrary:
             choice,
             write=_using(spoken, choice.write),
             parameters={**method._asdict(), "channels": channels},
-            warnings=warnings + self._cautions(context, graph) + choice.warnings,
+            warnings=warnings + choice.warnings,
         )
 
     def suits(self, context: Context) -> bool:
@@ -101,19 +101,6 @@ class GpuLibrary:
             if not (allowed := [Method(name, protocol) for name in names if model.exists(name, protocol)]):
                 raise ScenarioError(f"{title}'s {' or '.join(names)} cannot use the protocol {protocol}")
         return allowed, warnings
-
-    def _cautions(self, context: Context, graph: Graph) -> list[str]:
-        if "gpu" not in context.layout.parts.names:
-            return [
-                f"{self.name} runs on GPUs, and this cluster has no level called gpu: its ranks are taken "
-                "for GPUs that reach each other at core_bandwidth. The preset dgx_h100 has real ones."
-            ]
-        if not graph.nvlink and max(graph.layout.sizes) > 2:
-            return [
-                f"over PCIe, {self.name} often sends through the host's memory, which is not modelled. "
-                "Unless the rates are calibrated, the real time may be several times as long."
-            ]
-        return []
 
 
 def _schedule(context: Context, graph: Graph, method: Method, rails: int, chunk: int) -> Choice:

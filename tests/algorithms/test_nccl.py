@@ -118,8 +118,7 @@ def test_real_ranks_get_the_predicted_time_and_the_right_sums(name, ranks):
 
 def test_what_nccl_would_not_do_is_said():
     assert "no tree" in on_dgx("all_gather", 1024, algorithm="tree").warnings[0]
-    assert "no level called gpu" in plan("nccl", [2], 8).choice.warnings[0]
-    assert "host's memory" in on_dgx("all_gather", 1024, preset="pcie_8gpu").warnings[0]
+    assert not plan("nccl", [2], 8).choice.warnings
     assert not on_dgx("all_gather", 1024).warnings
     with pytest.raises(ScenarioError, match="p2p cannot use the protocol ll128"):
         on_dgx("all_to_all", 1024, protocol="LL128")
