@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, NoReturn
 
+import numpy as np
 import torch
 import torch.distributed as dist
+from torch.distributed import distributed_c10d as c10d
 
+from emu.errors import MismatchError
 from emu.integrations.pytorch.tensors import lacks
+from emu.mistakes.rule import Claim, Mistake
+from emu.mistakes.terms import CHARACTERS, Run, Signature, Tag, clash
 from emu.runtime.rank.comm import Comm
+from emu.runtime.rank.sites import call_site
 
 _OPS = {"SUM": "sum", "AVG": "avg", "PRODUCT": "prod", "MIN": "min", "MAX": "max", "PREMUL_SUM": "premul"}
 _BITWISE = {"BAND": "band", "BOR": "bor", "BXOR": "bxor"}
 _GLOO_DTYPES = {"float16", "bfloat16", "float32", "float64", "int8", "uint8", "int32", "int64", "bool"}
 _GLOO_DTYPES |= {"complex64", "complex128"}
 _NCCL_DTYPES = _GLOO_DTYPES | {"float8_e5m2", "float8_e4m3fn", "float8_e5m2fnuz", "float8_e4m3fnuz"}
+_CONTIGUOUS = "Pass a contiguous copy of it."
+_OTHER_TYPE = "Convert the tensor, or view it as another type."
+_OWN_FRAMES = 16  # at most so many lie between a function of torch.distributed and its operator
 DEFAULT_TIMEOUTS = {"gloo": timedelta(minutes=30), "nccl": timedelta(minutes=10)}
 
 
@@ -25,31 +35,58 @@ class Library:
     """`name` is "gloo" or "nccl"."""
 
     def __init__(self, name: str, comm: Comm) -> None:
-        self.name, self.is_gloo, self._comm = name, name == "gloo", comm
+        self.name, self.is_gloo, self.comm = name, name == "gloo", comm
 
-    def objects(self, fault: str, error: type[Exception] = RuntimeError) -> None:
-        """The call would fail on a real cluster. Here it works, with a warning, unless the run is strict."""
-        text = f"{'Gloo' if self.is_gloo else 'NCCL'} {fault}"
-        if self._comm.strict:
-            raise error(f"{text}, and run.strict is set")
-        self._comm.warn(text)
+    def objects(self, fault: str, error: type[Exception] = RuntimeError, cure: str = "") -> NoReturn:
+        """The call would fail on a real cluster, with that class of error, or would give wrong values."""
+        raise error(f"{'Gloo' if self.is_gloo else 'NCCL'} {fault}. {cure or self._other_backend}")
+
+    @property
+    def _other_backend(self) -> str:
+        return f"Change the call, or use the backend {'nccl' if self.is_gloo else 'gloo'} for it."
+
+    def for_message(self, tag: int) -> Comm:
+        """NCCL has no tags: the messages between two ranks meet their receives in order."""
+        if self.is_gloo:
+            return self.comm
+        is_batched = bool(c10d._world.pg_coalesce_state) or is_called_by("batch_isend_irecv")
+        return self.comm.stating(Tag(tag, is_batched))
+
+    def check_received(self, sent: np.dtype, wanted: np.dtype, site: str) -> None:
+        if sent != wanted and (found := clash(_signature(sent), _signature(wanted), 1)):
+            text = f"reads a message of {sent} as {wanted} in its recv at {site}, with no conversion."
+            self.comm.remark(
+                Mistake(text, "Give both tensors the same dtype.", found.is_harmful, MismatchError)
+            )
+
+    def check_members(self, name: str) -> None:
+        """torch knows a group only by how many came before it, so two groups of one name share a store."""
+        cure = "Every rank must call new_group for every group, in one order, even where it is no member."
+        members = str(sorted(self.comm.ranks))
+        self.comm.remark(Claim(name, self.comm.size, "new_group", members, call_site(), cure))
 
     def check_types(self, tensors: Sequence[torch.Tensor]) -> None:
         for name in {str(tensor.dtype).removeprefix("torch.") for tensor in tensors}:
             if self.is_gloo and name not in _GLOO_DTYPES:
-                self.objects(f"refuses a collective on {name} (Invalid scalar type)")
+                self.objects(f"refuses a collective on {name} (Invalid scalar type)", cure=_OTHER_TYPE)
             elif not self.is_gloo and name not in _NCCL_DTYPES:
-                self.objects(f"refuses {name} (Input tensor data type is not supported)", TypeError)
+                self.objects(
+                    f"refuses {name} (Input tensor data type is not supported)", TypeError, _OTHER_TYPE
+                )
 
     def check_contiguous(self, call: str, tensors: Sequence[torch.Tensor], error: type[Exception]) -> None:
-        if not all(tensor.is_contiguous() if self.is_gloo else _is_dense(tensor) for tensor in tensors):
-            self.objects(f"refuses {call} with a tensor that is not contiguous", error)
+        if not all(tensor.is_contiguous() if self.is_gloo else is_dense(tensor) for tensor in tensors):
+            self.objects(f"refuses {call} with a tensor that is not contiguous", error, _CONTIGUOUS)
 
     def check_in_place(self, call: str, tensors: Sequence[torch.Tensor]) -> None:
         """Gloo takes the tensor's first address and its length, and ignores its strides."""
-        if not all(map(_is_dense, tensors)):
-            outcome = "gives wrong values for" if self.is_gloo else "refuses"
-            self.objects(f"{outcome} {call} with a tensor that has gaps, such as a column")
+        if not all(is_dense(tensor) for tensor in tensors if tensor.layout == torch.strided):
+            outcome, error = (
+                ("gives wrong values for", RuntimeError) if self.is_gloo else ("refuses", ValueError)
+            )
+            self.objects(
+                f"{outcome} {call} with a tensor that has gaps, such as a column", error, _CONTIGUOUS
+            )
 
     def operation(self, boxed: Any, dtype: torch.dtype) -> str:
         """The name that `comm` has for a ReduceOp."""
@@ -86,7 +123,21 @@ class Library:
         return title
 
 
-def _is_dense(tensor: torch.Tensor) -> bool:
+def is_called_by(*functions: str) -> bool:
+    """Of torch.distributed. A backend cannot tell otherwise how a message was posted."""
+    frame = sys._getframe(1)
+    for _ in range(_OWN_FRAMES):
+        if frame.f_code.co_name in functions and frame.f_globals is vars(c10d):
+            return True
+        frame = frame.f_back or frame
+    return False
+
+
+def _signature(dtype: np.dtype) -> Signature:
+    return (Run(CHARACTERS if dtype == np.uint8 else dtype.name, dtype.itemsize, dtype.itemsize),)
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
     """Whether its elements fill one run of memory, in any order."""
     expected = 1
     for step, length in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
