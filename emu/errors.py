@@ -52,6 +52,12 @@ class DeadlockError(EmuError):
     kind = "deadlock"
 
 
+class MistakeError(EmuError):
+    """A program breaks a rule of its library, as by writing to a buffer whose call is under way."""
+
+    kind = "mistake"
+
+
 class ScheduleDeadlockError(CheckError, DeadlockError):
     """A deadlock found in a schedule, before any process has run it."""
 

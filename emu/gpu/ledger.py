@@ -104,7 +104,7 @@ class GpuLedger(Ledger):
             super()._come(account, entry)
             return
         account.last, self._unlaunched[entry] = entry, True
-        self.rendezvous.note(entry, waits=False)
+        self.watcher.entered(entry, account.thread)
         host.calls.append(entry)
         self._note_launch(entry)
         host.streams.add(host.route, account.clock, entry)
@@ -158,7 +158,7 @@ class GpuLedger(Ledger):
             return super()._try(account, hold)
         if entry.ended is not None or not self._unlaunched[entry]:
             del self._unlaunched[entry]
-            self.rendezvous.note(entry, waits=True)
+            self.watcher.waited(account.rank, hold, entry, entry.call)
             if self.now > account.clock and not host.streams.queued:
                 self._charge(account, host, entry, self.now)
             self._let_go(account, host, hold)

@@ -12,27 +12,36 @@ from emu.ledger.accounts import Hold
 from emu.ledger.calls import Calls, Entry, receive
 from emu.ledger.records import SEND, Finish
 from emu.ledger.statement import state_times
+from emu.mistakes.job import JobChecker
 from emu.planning.planner import Planner
 from emu.results import Job
 from emu.scenario.collectives import CallTables
+from emu.scenario.run import RunSettings
 from emu.timing.conditions import Conditions
 
 
 def replay(
-    job: Job, tapes: Mapping[int, Tape], conditions: Conditions, tables: CallTables, keep: bool
+    job: Job,
+    tapes: Mapping[int, Tape],
+    conditions: Conditions,
+    tables: CallTables,
+    run: RunSettings,
+    keep: bool,
 ) -> None:
     """Raises what the job would fail with."""
     ranks, calls = len(job.ranks), Calls(Planner(), tables, conditions, proved=False)
+    checker = JobChecker(conditions.machine, run, calls.warnings)
     ledger = (GpuLedger if len(tapes) == ranks else StandInLedger)(
-        calls, conditions, lambda *_: None, keep=keep
+        calls, conditions, lambda *_: None, keep=keep, watcher=checker
     )
     if isinstance(ledger, StandInLedger):
         ledger.traced = tapes.keys()
     entries = [entry for rank in range(ranks) for entry in _feed(ledger, rank, tapes.get(rank, Tape()))]
     try:
         ledger.run()
+        if not ledger.unfinished:
+            checker.finish(ledger.traffic)
     finally:
-        ledger.rendezvous.check()
         job.warnings += [text for text in calls.warnings if text not in job.warnings]
     if planted := (ledger.unfinished or ledger.struck) and failures.blocking_fault(conditions, ledger.now):
         raise failures.fault_error(ledger, planted)
@@ -47,10 +56,13 @@ def _feed(ledger: GpuLedger, rank: int, tape: Tape) -> list[Entry]:
     entries: list[Entry] = []
     for event in tape.events:
         if isinstance(event, Began):
-            entries.append(ledger.calls.enter(Entry(rank, event.form, event.site), event.tag))
+            entries.append(
+                ledger.calls.enter(Entry(rank, event.form, event.site, terms=event.terms), event.tag)
+            )
             ledger.note(rank, entries[-1])
         elif isinstance(event, Listened):
             entries.append(receive(rank, event.pattern, event.site))
+            entries[-1].terms = event.terms
             ledger.note(rank, entries[-1])
         elif isinstance(event, Waited):
             ledger.note(rank, Hold([entries[event.call]]))

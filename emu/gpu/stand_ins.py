@@ -70,6 +70,7 @@ class StandInLedger(GpuLedger):
     def _carry(self, message: Call, receive: Entry) -> None:
         receive.call = message
         message.entries.append(receive)
+        self.watcher.met(*message.entries)
         self._start(message, message.entries)
 
     def _start(self, call: Call, entries: Sequence[Entry]) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from emu.gpu.prices import Gpu
-from emu.ledger.records import Form, Pattern, Queued
+from emu.ledger.records import Form, Pattern, Queued, Remark
 
 
 class TraceOrder(NamedTuple):
@@ -29,11 +29,13 @@ class Began(NamedTuple):
     form: Form
     site: str
     tag: int = 0
+    terms: Any = None
 
 
 class Listened(NamedTuple):
     pattern: Pattern
     site: str
+    terms: Any = None
 
 
 class Waited(NamedTuple):
@@ -42,7 +44,7 @@ class Waited(NamedTuple):
 
 @dataclass
 class Tape:
-    events: list[Queued | Began | Listened | Waited] = field(default_factory=list)
+    events: list[Queued | Began | Listened | Waited | Remark] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     operators: int = 0
     joined: bool = False

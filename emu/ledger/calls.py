@@ -42,6 +42,7 @@ class Entry:
     open: bool = False  # its message is chosen when that arrives, not when it is sent
     key: int = 0  # the rank's own names for the call
     use: int = 0
+    terms: Any = None  # what it states about its bytes, for the watcher
     admitted: bool = False
     abandoned: bool = False
     came: float | None = None  # before any fault's delay

@@ -58,6 +58,17 @@ def why_stuck(ledger: Ledger) -> EmuError:
     )
 
 
+def who_waits(ledger: Ledger, entry: Entry) -> str:
+    """For a rank whose wait for this entry has timed out: that wait, and what the others are doing."""
+    lines = [f"  rank {entry.rank} is in {_explained(Hold([entry]))}"]
+    for rank in list(_missing(entry))[:_SHOWN]:
+        account = ledger.accounts[rank]
+        state = "has ended" if account.finished else f"is {doing(ledger, rank)}"
+        holds = [f"  rank {rank} is in {_explained(hold)}" for hold in account.holds.values()]
+        lines += holds or [f"  rank {rank} {state}"]
+    return "\n".join(lines)
+
+
 def never_joined(ranks: int) -> RankLeftError:
     return RankLeftError(
         f"the script ran on {ranks:,} ranks and never joined them, so each worked alone. Call "
@@ -100,7 +111,8 @@ def _explained(hold: Hold) -> str:
         return f"{entry}, and no message comes"
     if entry.form.name == SEND:
         return f"{entry}, which waits for its receive: it is synchronous, or above the eager limit"
-    missing = list(_missing(entry))
+    if not (missing := list(_missing(entry))):
+        return f"{entry}, which all its ranks have entered"
     return (
         f"{entry}, which rank{'s' * (len(missing) > 1)} {', '.join(map(str, missing[:_SHOWN]))} did not enter"
     )

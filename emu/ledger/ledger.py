@@ -7,7 +7,7 @@ so its figures and its answers do not depend on the host's scheduler.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
@@ -17,9 +17,9 @@ import numpy as np
 
 from emu.ledger.accounts import Account, Hold, Profile, Withdrawal
 from emu.ledger.calls import Call, Calls, Entry, check_agreement
-from emu.ledger.records import SEND, Compute, Finding, Finish, Queued, Switch
-from emu.ledger.rendezvous import Rendezvous
+from emu.ledger.records import SEND, Compute, Finding, Finish, Queued, Remark, Switch
 from emu.ledger.traffic import Traffic
+from emu.ledger.watcher import Watcher
 from emu.timing import slowdowns
 from emu.timing.conditions import Conditions, Planted
 from emu.timing.timer import Timer
@@ -37,15 +37,16 @@ class Ledger:
     on_start: Callable[[Entry, float], None] | None = None  # its bytes may move from then on
     keep: bool = False  # timelines and spans
     race_window: float = 0.0
+    watcher: Watcher = field(default_factory=Watcher)
 
     def __post_init__(self) -> None:
         conditions = self.conditions
         self.start = 0.0 if conditions.steady else conditions.now  # from zero, repeats round alike
         self.timer = Timer(conditions.machine, self.start)
         self.accounts = [Account(rank, self.start) for rank in range(len(conditions.calls))]
-        self.profile, self.rendezvous = Profile(), Rendezvous(self.calls.warnings)
+        self.profile = Profile()
         self.traffic = Traffic(
-            self.timer, conditions, self.rendezvous, self.keep, self.on_start, self._wake, self._announce
+            self.timer, conditions, self.watcher, self.keep, self.on_start, self._wake, self._announce
         )
         self.timelines = self.traffic.timelines
         self.unfinished, self._faults = len(self.accounts), conditions.faults
@@ -63,10 +64,13 @@ class Ledger:
             Hold: self._hold,
             Withdrawal: self._withdraw,
             Switch: lambda account, switch: setattr(account, "thread", switch.thread),
+            Remark: lambda account, remark: self.watcher.heard(account.rank, remark.said),
             Finish: self._finish,
         }
 
-    def note(self, rank: int, event: Compute | Entry | Hold | Withdrawal | Switch | Queued | Finish) -> None:
+    def note(
+        self, rank: int, event: Compute | Entry | Hold | Withdrawal | Switch | Queued | Remark | Finish
+    ) -> None:
         account = self.accounts[rank]
         account.events.append(event)
         if self._sleepers and self._sleepers.pop(rank, 0.0) and self.timer.now > account.clock:
@@ -203,8 +207,8 @@ class Ledger:
                 account.compute, account.clock = account.compute + time - account.clock, time
                 return
         self.profile.call(account, entry.site, entry.form.name)
-        if self.rendezvous.noted or entry.form.should_be_held:
-            self.rendezvous.note(entry, waits=False)
+        if self.watcher.wants_all or entry.form.group.library in self.watcher.wants_libraries:
+            self.watcher.entered(entry, account.thread)
         if not self._enter(entry, account.clock):
             return
         if events and type(events[0]) is Hold and events[0].ticket is None and not account.scheduled:
@@ -283,11 +287,11 @@ class Ledger:
         if hold.entries:
             entry = hold.entries[first or 0]
             self.profile.wait(account, entry.site, entry.form.name, spent, waited)
-            if hold.ticket is None and self.rendezvous.noted:
-                self.rendezvous.note(entry, waits=True)
         elif hold.pattern:
             self.profile.call(account, hold.site, "probe")
             self.profile.wait(account, hold.site, "probe", spent, waited)
+        if call and (self.watcher.wants_all or call.last_entered is None or not call.plan):
+            self.watcher.waited(account.rank, hold, entry if hold.entries else None, call)
         if hold.ticket is not None and account.rank not in self.struck:
             message = (call.form, call.tag, call.sequence) if call and call.form.name == SEND else None
             self.answer(account.rank, hold.ticket, Finding(account.clock - self.start, spent, first, message))

@@ -32,7 +32,7 @@ class Form(NamedTuple):
     source: int = -1  # of a message, as the cluster numbers ranks
     target: int = -1
     held: bool = False  # a message that leaves only once a receive has matched it
-    should_be_held: bool = False  # a real library would hold it
+    buffered: bool = False  # a message that no library would hold
     repeatable: bool = True  # all members are sure to give it one key, so that it can be granted ahead
 
     def carries_the_same(self, other: Form) -> bool:
@@ -68,6 +68,13 @@ class Queued(NamedTuple):
 
     orders: Sequence[tuple[Any, ...]]
     ticket: int | None = None  # if the last order is a question
+
+
+class Remark(NamedTuple):
+    """For the ledger's watcher."""
+
+    said: Any
+    ends_job: bool = False  # so the rank waits to hear of that
 
 
 class Switch(NamedTuple):

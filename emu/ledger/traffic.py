@@ -13,7 +13,7 @@ import numpy as np
 from emu.ledger.calls import Call, Entry, mismatch
 from emu.ledger.matching import Inbox
 from emu.ledger.records import SEND, Communicator
-from emu.ledger.rendezvous import Rendezvous
+from emu.ledger.watcher import Watcher
 from emu.schedule import schedule as ops
 from emu.timing.conditions import Conditions
 from emu.timing.costs import Costs
@@ -26,7 +26,7 @@ from emu.timing.timer import TimedCall, Timer
 class Traffic:
     timer: Timer
     conditions: Conditions
-    rendezvous: Rendezvous
+    watcher: Watcher
     keep: bool  # timelines
     on_start: Callable[[Entry, float], None] | None
     wake: Callable[[int], None]  # a call of this rank's has ended, or a message has reached it
@@ -50,6 +50,8 @@ class Traffic:
         if not form.held:
             self._start(call, entry)
         if form.name != SEND:
+            if entry.terms and entry.terms != (first := next(iter(call.started.values()))).terms:
+                self.watcher.met(first, entry)
             return
         if receive := self.inboxes[form.group, form.target].send(call):
             self._match(call, receive)
@@ -112,7 +114,7 @@ class Traffic:
             self.timer.drop(timed)
             del self.timed[timed]
             call.timed = None
-            if not self.rendezvous.noted:  # the collector's search for circles would cost a third of the time
+            if not self.watcher.wants_all:  # the collector's search for circles costs a third of the time
                 call.latest_entry()
                 call.entries.clear()
                 call.started.clear()
@@ -138,6 +140,8 @@ class Traffic:
         message.entries.append(receive)
         if receive.form.dtype and not receive.form.carries_the_same(send.form):
             raise mismatch(message, send, receive)
+        if send.terms != receive.terms:
+            self.watcher.met(send, receive)
         if send.form.held:
             self._start(message, send)
         self._start(message, receive)

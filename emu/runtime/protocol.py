@@ -78,6 +78,7 @@ class JobOrder(NamedTuple):
     feedback: bool = False  # some wire has error feedback
     eager_limit: int | None = None
     strict: bool = False
+    library: str = ""  # the machine's
     gpu: Gpu | None = None
     paced: bool = False  # the clock is the wall's
     hooks: Sequence[str] = ()
@@ -136,7 +137,7 @@ class Relayed(NamedTuple):
 
 class Answer(NamedTuple):
     ticket: int
-    value: Pacing | Finding | bool
+    value: Pacing | Finding | bool | str
 
 
 class Passed(NamedTuple):
@@ -192,6 +193,7 @@ class Post(NamedTuple):
     compute: float  # before it
     waits: bool  # a Wait follows at once, and is left unsaid
     due: float
+    terms: Any = None
 
 
 class Listen(NamedTuple):
@@ -204,6 +206,7 @@ class Listen(NamedTuple):
     site: str
     compute: float
     waits: bool
+    terms: Any = None
 
 
 class Wait(NamedTuple):
@@ -220,6 +223,13 @@ class Ask(NamedTuple):
     timeout: float | None
     is_poll: bool
     site: str
+
+
+class Explain(NamedTuple):
+    """The rank's wait for a call has timed out, and it wants to know who waits for whom."""
+
+    ticket: int
+    call: int
 
 
 class Cancel(NamedTuple):

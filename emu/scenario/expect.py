@@ -9,7 +9,9 @@ from emu.common.units import show_time
 from emu.results.parts import Expectation
 from emu.scenario.fields import Field, Index, Name, Section, Time
 
-Failure = Literal["rank_failed", "timeout", "deadlock", "mismatch", "wrong_result", "wrong_algorithm"]
+Failure = Literal[
+    "rank_failed", "timeout", "deadlock", "mismatch", "mistake", "wrong_result", "wrong_algorithm"
+]
 
 # Each limit, and the result field that it bounds.
 _LIMITS = {

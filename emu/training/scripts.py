@@ -91,7 +91,7 @@ class Tracer:
                 self._latest = order, trace(order)
                 _show(self._latest[1], echo)
             _report(job, self._latest[1], conditions.machine)
-            replay(job, self._latest[1], conditions, point.tables, keep)
+            replay(job, self._latest[1], conditions, point.tables, point.run, keep)
             _judge(job, order, conditions.machine)
         except EmuError as error:
             job.exception, job.error, job.status = error, error.as_dict(), "failed"

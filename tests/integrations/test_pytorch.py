@@ -170,15 +170,15 @@ def test_error_feedback_keeps_equal_buckets_apart(cluster):
 
 def test_strided_tensors_and_lists_of_uneven_parts(cluster):
     def exchange(comm):
-        dist.init_process_group("gloo")
+        dist.init_process_group("nccl")
         table = torch.arange(6.0).reshape(3, 2)
-        dist.all_reduce(table[:, 0])
+        dist.all_reduce(table.t())
         parts = [torch.zeros(peer) for peer in range(3)]
         dist.all_to_all(parts, [torch.full([comm.rank], 10.0 * comm.rank + peer) for peer in range(3)])
         return table.tolist(), [part.tolist() for part in parts]
 
     for rank, (table, parts) in enumerate(cluster.run(exchange)):
-        assert table == [[0, 1], [6, 3], [12, 5]]
+        assert table == [[0, 3], [6, 9], [12, 15]]
         assert parts == [[], [10 + rank], [20 + rank] * 2]
 
 
@@ -284,7 +284,8 @@ def test_timeouts_are_in_emulated_time(cluster):
 
     first, second, third = cluster.run(late)
     assert first[0] == second[0] == third[0] == 3  # a wait's own timeout leaves its call under way
-    assert first[1:5] == second[1:5]
+    assert first[2:5:2] == second[2:5:2]
+    assert "rank 1 is in allreduce" in second[1] and "which rank 2 did not enter" in second[1]
     assert "all_reduce: Timed out after 50000 ms" in first[1] and "barrier: Timed out" in first[3]
     assert (first[2], first[4]) == pytest.approx((50, 150))
     assert "Ranks 2 failed to pass monitoredBarrier" in first[5]

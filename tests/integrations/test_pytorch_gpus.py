@@ -272,12 +272,12 @@ def test_nccl_scales_before_it_adds_and_splits_its_groups(cluster):
         alone = dist.split_group(split_ranks=[[0], [1]])
         dist.all_reduce(scaled, group=alone)
         dist.all_gather_object(names := [None, None], f"rank {rank}")
-        dist.all_reduce(torch.ones(1, dtype=torch.int16, device="cuda"))
+        with pytest.raises(TypeError, match="NCCL refuses int16"):
+            dist.all_reduce(torch.ones(1, dtype=torch.int16, device="cuda"))
         return large[0].item(), scaled[0].item(), dist.get_process_group_ranks(alone), names
 
     job = run(cluster, program)
     assert job.ranks[1].value == (40000, 1.5, [1], ["rank 0", "rank 1"])
-    assert any("NCCL refuses int16" in text for text in job.warnings)
 
 
 def test_what_cannot_be_emulated_is_refused_by_name(cluster):

@@ -91,7 +91,6 @@ for attempt in (
     lambda: dist.all_reduce(table[:, 0]),
     lambda: dist.broadcast(torch.ones(1, dtype=torch.int16), 0),
     lambda: dist.all_gather_single(torch.ones(2, 2, 2), table),
-    lambda: dist.rpc.init_rpc('alone', rank=0, world_size=1) if 'strict' in sys.argv else None,
     lambda: (dist.send(table, peer), dist.recv(table, peer)),
 ):
     try:
@@ -99,23 +98,20 @@ for attempt in (
     except (RuntimeError, ValueError) as error:
         print(repr(str(error)))
 """
-FAULTS = ["average integers", "not contiguous", "wrong values", "int16", "first axis", "rpc", "deadlock"]
+FAULTS = ["average integers", "not contiguous", "wrong values", "int16", "first axis"]
 
 
-def test_what_gloo_refuses_runs_with_a_warning_that_names_its_line(emu_cluster, tmp_path):
-    job = emu_cluster(2).exec(write(tmp_path, FAULTY, "faulty.py"))
-    assert job.ranks[0].stdout == ""
-    for line, fault in enumerate(FAULTS, 5):
-        assert fault == "rpc" or any(
-            fault in text and f"faulty.py:{line}" in text for text in job.warnings
-        ), (fault, job.warnings)
-
-
-def test_what_gloo_refuses_raises_in_a_strict_run(emu_cluster, tmp_path):
-    job = emu_cluster(2, strict=True).exec(write(tmp_path, FAULTY, "faulty.py"), ["strict"], check=False)
-    for fault, text in zip(FAULTS, job.ranks[0].stdout.splitlines(), strict=True):
+def test_what_gloo_refuses_raises(emu_cluster, tmp_path):
+    job = emu_cluster(2).exec(write(tmp_path, FAULTY, "faulty.py"), check=False)
+    for fault, text in zip(FAULTS, job.ranks[0].stdout.splitlines()[: len(FAULTS)], strict=True):
         assert fault in text
-    assert isinstance(job.exception, emu.DeadlockError)
+    assert isinstance(job.exception, emu.DeadlockError) and "faulty.py:10" in str(job.exception)
+
+
+def test_a_strict_run_refuses_to_bypass_the_cluster(emu_cluster, tmp_path):
+    text = "import torch.distributed as dist\ndist.rpc.init_rpc('alone', rank=0, world_size=1)"
+    job = emu_cluster(1, strict=True).exec(write(tmp_path, text, "rpc.py"), check=False)
+    assert "would bypass the emulated cluster" in str(job.exception)
 
 
 RESUMING = """

@@ -129,9 +129,7 @@ def test_a_synchronous_send_starts_when_its_receive_does(three):
     assert three.run(program)[:2] == pytest.approx([1 + 101e-6, 1 + 111e-6], abs=1e-9)
 
 
-def both_send_first(comm, size, warn_only=None):
-    if warn_only is not None:
-        comm.default_eager_limit(100, warn_only=warn_only)
+def both_send_first(comm, size):
     if comm.rank < 2:
         comm.send(np.zeros(size, np.uint8), 1 - comm.rank)
         comm.receive(1 - comm.rank)
@@ -139,28 +137,11 @@ def both_send_first(comm, size, warn_only=None):
 
 def test_the_eager_limit():
     with emu.Cluster(nodes=2, eager_limit="1 KiB", **EXACT) as cluster:
-        cluster.run(both_send_first, 1024, False)  # the scenario's limit outranks a default
+        cluster.run(both_send_first, 1024)
         with pytest.raises(emu.DeadlockError, match=r"(?s)rank 0 is in send.*test_messages.py.*eager limit"):
             cluster.run(both_send_first, 1025)
     with emu.Cluster(nodes=2, strict=True, **EXACT) as cluster, pytest.raises(emu.DeadlockError):
-        cluster.run(both_send_first, 101, True)
-
-
-def test_a_default_limit_can_only_warn(three):
-    def in_turn(comm):
-        comm.default_eager_limit(0, warn_only=True)
-        if comm.rank:
-            comm.receive(comm.rank - 1)
-        comm.send([1], (comm.rank + 1) % 3)
-        if not comm.rank:
-            comm.compute(1)
-            comm.receive(2)
-
-    three.run(in_turn)
-    assert three.last_job.warnings == []
-    three.run(both_send_first, 101, True)
-    (warning,) = three.last_job.warnings
-    assert "test_messages.py:" in warning and "would deadlock" in warning
+        cluster.run(both_send_first, 1)
 
 
 def test_buffers_empty_messages_and_sends_to_self(three):

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from emu.runtime.rank.comm import Comm
     from emu.runtime.rank.host import RankContext
 
-EAGER_LIMIT = 64 * 1024  # Open MPI's over TCP
 _MOST_PREPARED = 4096
 Prepared = TypeVar("Prepared")
 
@@ -103,7 +102,6 @@ def group(name: str, ranks: tuple[int, ...]) -> Comm:
     if (found := _groups.get((name, ranks))) is None:
         found = world.subgroup(ranks, name=name, keep_order=True, library=abi.asked)
         assert found
-        found.default_eager_limit(EAGER_LIMIT)
         _groups[name, ranks] = found
     return found
 

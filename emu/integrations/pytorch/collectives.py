@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from emu.integrations.pytorch import watching
 from emu.integrations.pytorch.messages import Messages
 from emu.integrations.pytorch.tensors import Assumed, array_of, fill, invented, joined, scaled, tensor_of
 from emu.integrations.pytorch.work import EmulatedWork
@@ -40,9 +41,9 @@ class GroupCalls(Messages):
         )
 
     def shut_down(self) -> None:
-        """Messages that nobody received end with their group."""
         for work in list(self._unwaited):
             work.exception()
+        watching.end_unwaited(self._unwaited_messages, self.may_time_out, self.library.is_gloo)
         self.comm.free()
 
     # Reductions

@@ -17,6 +17,7 @@ import torch
 import torch.distributed as dist
 
 from emu.errors import EmuError
+from emu.integrations.pytorch import watching
 from emu.integrations.pytorch.collectives import GroupCalls
 from emu.integrations.pytorch.compiler import not_compiled
 from emu.integrations.pytorch.cuda import device
@@ -157,7 +158,7 @@ def _is_for_gpu(group: EmulatedGroup, method: Callable[..., Any], arguments: tup
     elif on_gpu:
         return True
     elif not library.is_gloo and group.calls.comm.strict:
-        library.objects("refuses tensors on the CPU")
+        library.objects("refuses tensors on the CPU", cure="Move them to the GPU.")
     if gpu:
         gpu.launches.flush()
     return False
@@ -186,14 +187,19 @@ def _kernel(operator: Any, method: Callable[..., Any]) -> Callable[..., Any]:
         on_gpu = device.current and _is_for_gpu(group, method, own)
         calls = group.gpu_calls if on_gpu else group.calls
         calls.options, group.options = group.options, None
+        given = dict(zip(names, arguments, strict=False))  # defaults are left out
+        watch = work = None
         try:
             with calls.comm.untimed():
+                watch = watching.before_call(calls.library, method.__name__, given)
                 work = _on_stream(calls, method, own) if on_gpu else method(calls, *own)
         except EmuError as error:
             raise torch_error(error, calls.library.name, calls.seconds(calls.timeout)) from None
+        finally:
+            watching.after_call(calls.library, method.__name__, watch, work)
         if not returns:
             return None
-        given = dict(zip(names, arguments, strict=False))  # defaults are left out
+        assert work
         if given.get("timeout", -1) > 0 and not on_gpu:
             work.patience = calls.seconds(timedelta(milliseconds=given["timeout"]))
         if not given.get("async_op", True):  # a traced graph has no wait of its own

@@ -16,6 +16,7 @@ from emu.integrations.pytorch.library import DEFAULT_TIMEOUTS, Library
 from emu.integrations.pytorch.tensors import Assumed, array_of, cast_doubt, is_hollow
 from emu.integrations.pytorch.work import EmulatedWork
 from emu.runtime.rank.comm import ANY, Comm, Handle
+from emu.runtime.rank.sites import call_site
 
 
 class Messages:
@@ -26,7 +27,6 @@ class Messages:
         self.started, self.may_time_out = 0, False
         self._unwaited_messages: dict[EmulatedWork, None] = {}
         self._monitored = 0
-        comm.default_eager_limit(0, warn_only=True)  # a real send waits for its receive
 
     def seconds(self, timeout: timedelta) -> float | None:
         """None for torch's default, so that a hang gets our report of who waits for whom."""
@@ -37,15 +37,19 @@ class Messages:
 
     def send(self, tensors: list[Tensor], target: int, tag: int) -> EmulatedWork:
         title = self._begin_message("send", tensors, target, tag)
-        handle = self.comm.send(array_of(tensors[0]), target, self._tag(tag), wait=False)
+        handle = self.library.for_message(tag).send(array_of(tensors[0]), target, self._tag(tag), wait=False)
         return self._work(title, [handle], tensors, lambda _: None, self._unwaited_messages)
 
     def recv(self, tensors: list[Tensor], source: int | None, tag: int) -> EmulatedWork:
         title = self._begin_message("recvAnySource" if source is ANY else "recv", tensors, source, tag)
         array_of(tensors[0])  # refuses now what could not be filled later
-        handle = self.comm.receive(source, self._tag(tag), wait=False)
+        handle, site = self.library.for_message(tag).receive(source, self._tag(tag), wait=False), call_site()
         return self._work(
-            title, [handle], tensors, lambda got: self._deliver(got, tensors[0]), self._unwaited_messages
+            title,
+            [handle],
+            tensors,
+            lambda got: self._deliver(got, tensors[0], site),
+            self._unwaited_messages,
         )
 
     def recv_any_source(self, tensors: list[Tensor], tag: int) -> EmulatedWork:
@@ -54,7 +58,6 @@ class Messages:
         return self.recv(tensors, ANY, tag)
 
     def _tag(self, tag: int) -> int:
-        """NCCL has none: the messages between two ranks meet their receives in order."""
         return tag if self.library.is_gloo else 0
 
     def _begin_message(self, call: str, tensors: list[Tensor], peer: int | None, tag: int) -> str:
@@ -65,11 +68,9 @@ class Messages:
             self.library.check_types(tensors)
         if self.library.is_gloo and peer == self.comm.rank:
             self.library.objects("refuses a message from a rank to itself")
-        if tag and not self.library.is_gloo:
-            self.comm.warn("NCCL ignores the tag of a message")
         return self.library.announce(call, tensors)
 
-    def _deliver(self, message: np.ndarray, tensor: Tensor) -> None:
+    def _deliver(self, message: np.ndarray, tensor: Tensor, site: str) -> None:
         """As in Gloo, the bytes go to the front of the tensor, whatever its type."""
         into = array_of(tensor)
         if message.nbytes > into.nbytes:
@@ -77,10 +78,9 @@ class Messages:
                 f"recv got {message.size} elements of {message.dtype}, which do not fit its tensor "
                 f"of {into.size} elements of {into.dtype}"
             )
-        if message.dtype != into.dtype:
-            self.comm.warn(f"a message of {message.dtype} is read as {into.dtype}, with no conversion,")
-        elif message.size < into.size and not self.library.is_gloo:
-            self.library.objects("needs a send and its recv to be of one size")
+        self.library.check_received(message.dtype, into.dtype, site)
+        if message.nbytes < into.nbytes and not self.library.is_gloo:
+            self.library.objects("needs a send and its recv to be of one size", cure="Send the size first.")
         if isinstance(message, Assumed):
             cast_doubt([tensor], message.doubt)
         if is_hollow(into) or is_hollow(message):

@@ -19,7 +19,7 @@ import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
 from emu.errors import EmuError
-from emu.integrations.pytorch import children, hook, work
+from emu.integrations.pytorch import children, hook, watching, work
 from emu.integrations.pytorch.collectives import GroupCalls
 from emu.integrations.pytorch.cuda import device
 from emu.integrations.pytorch.group import EmulatedGroup, take_operators
@@ -68,8 +68,11 @@ def _offer_nccl() -> None:
 def _destroy_groups() -> bool:
     """Returns whether the job has had any."""
     work.forget()
-    if dist.is_initialized():
-        dist.destroy_process_group()
+    try:
+        if dist.is_initialized():
+            dist.destroy_process_group()
+    finally:
+        watching.forget()
     return _worlds > 0
 
 
@@ -168,6 +171,7 @@ def _create(options: Any, libraries: list[str]) -> EmulatedGroup:
             GroupCalls(world, ranks, own, library, options.timeout, rank.feedback)
             for own, library in zip(names, libraries, strict=False)
         ]
+        calls[0].library.check_members(name)
     except EmuError as error:
         raise dist.DistBackendError(str(error)) from None
     return EmulatedGroup(calls[0], calls[-1], options.store)

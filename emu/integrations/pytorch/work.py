@@ -11,7 +11,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import timedelta
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -36,7 +36,10 @@ _IDLE_SECONDS, _IDLE_CPU = 1.0, 0.005
 
 def torch_error(error: EmuError, title: str, timeout: float | None) -> Exception:
     if isinstance(error, CallTimeoutError) and timeout is not None:
-        return dist.DistBackendError(f"{title}: Timed out after {timeout * 1000:.0f} ms of emulated time")
+        waits = str(error).partition("\n")[2]
+        return dist.DistBackendError(
+            f"{title}: Timed out after {timeout * 1000:.0f} ms of emulated time:\n{waits}"
+        )
     return dist.DistBackendError(str(error))
 
 
@@ -64,7 +67,13 @@ class EmulatedWork(dist.Work):
         self._error: Exception | None = None
         self._future: Any = None
         self._mark: Mark | None = None  # where it ends on the library's stream, if it is on a GPU
+        self.watching: Callable[[], AbstractContextManager[None]] = nullcontext  # surrounds its end
+        self.queue: object = None  # set if the library runs it only after those before it in `unwaited`
         unwaited[self] = None
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self._mark is not None
 
     def end_at(self, mark: Mark) -> None:
         """A wait for a call on a GPU only holds up the current stream, so no timeout applies."""
@@ -83,11 +92,13 @@ class EmulatedWork(dist.Work):
     def exception(self) -> Exception | None:
         if self._mark:
             device.get().wait_for(self._mark)
+        while self.queue and self in self._unwaited and (earliest := next(iter(self._unwaited))) is not self:
+            earliest.exception()
         with self._lock:
             if self not in self._unwaited:
                 return self._error
             try:
-                with self._comm.untimed():
+                with self._comm.untimed(), self.watching():
                     self._store(*self._values(self.patience))
             except Exception as error:
                 self._error = error

@@ -14,6 +14,7 @@ from emu.ledger import failures
 from emu.ledger.calls import Calls
 from emu.ledger.records import Finish
 from emu.ledger.statement import state_times
+from emu.mistakes.job import JobChecker
 from emu.results import Job, RankReport
 from emu.runtime.parent.dispatch import Dispatch
 from emu.runtime.parent.intake import Intake
@@ -62,8 +63,9 @@ class Driver:
     def __post_init__(self) -> None:
         self._processes = processes = self.dispatch.processes
         wall = bool(self.job.dilation)
+        self._checker = JobChecker(self.conditions.machine, self.run, self.calls.warnings)
         self._intake = Intake(
-            self.calls, self.dispatch, self.conditions, wall, self.keep, self.run.race_window
+            self.calls, self.dispatch, self.conditions, wall, self.keep, self.run.race_window, self._checker
         )
         self.ledger, self._ranks = self._intake.ledger, range(processes.layout.ranks)
         self._watch, self._sleepers = Watch(processes, self.run.timeout), Sleepers(processes)
@@ -195,8 +197,8 @@ class Driver:
         if ledger.stuck and not failures.blocking_fault(ledger.conditions, ledger.timer.now):
             raise failures.why_stuck(ledger)
         if not ledger.unfinished:
+            self._checker.finish(ledger.traffic)
             failures.check_nothing_is_left(ledger, self._intake.freed)
-        ledger.rendezvous.check()
         measured = None
         if job.dilation:
             measured = {

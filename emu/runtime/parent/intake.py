@@ -7,10 +7,23 @@ from typing import Any
 
 from emu.gpu.ledger import GpuLedger
 from emu.gpu.prices import gpu_of
+from emu.ledger import failures
 from emu.ledger.accounts import Hold, Withdrawal
 from emu.ledger.calls import Calls, Entry, Series
 from emu.ledger.ledger import Ledger
-from emu.ledger.records import RECEIVE, SEND, Communicator, Compute, Finding, Form, Pattern, Queued, Switch
+from emu.ledger.records import (
+    RECEIVE,
+    SEND,
+    Communicator,
+    Compute,
+    Finding,
+    Form,
+    Pattern,
+    Queued,
+    Remark,
+    Switch,
+)
+from emu.ledger.watcher import Watcher
 from emu.runtime.parent.dispatch import Dispatch
 from emu.runtime.parent.wall import Pacer
 from emu.runtime.protocol import (
@@ -20,6 +33,7 @@ from emu.runtime.protocol import (
     Cancel,
     Declare,
     Done,
+    Explain,
     Flow,
     Free,
     Listen,
@@ -42,12 +56,19 @@ class Intake:
         wall: bool,
         keep: bool,
         race_window: float,
+        watcher: Watcher,
     ) -> None:
         self._calls, self._dispatch, self._conditions = calls, dispatch, conditions
         self._processes = dispatch.processes
         kind = GpuLedger if gpu_of(conditions.machine, 0) else Ledger
         self.ledger = kind(
-            calls, conditions.fork() if wall else conditions, self.answer, self._start, keep, race_window
+            calls,
+            conditions.fork() if wall else conditions,
+            self.answer,
+            self._start,
+            keep,
+            race_window,
+            watcher,
         )
         self.pacer: Pacer | None = None
         # If plans and faults depend on when a call is made, it is granted when the ledger comes to it.
@@ -71,6 +92,8 @@ class Intake:
             Compute: self.ledger.note,
             Switch: self.ledger.note,
             Queued: self._queued,
+            Remark: self._remark,
+            Explain: self._explain,
             Warn: lambda rank, said: calls.warnings.setdefault(said.text),
             Done: dispatch.done,
         }
@@ -94,9 +117,11 @@ class Intake:
             self._processes.connect([(rank, form.target)])
 
     def _post(self, rank: int, post: Post) -> None:
-        ticket, key, use, tag, site, compute, waits, _ = post
+        ticket, key, use, tag, site, compute, waits, _, terms = post
         series = self._series[rank, key]
-        entry = self._calls.enter(Entry(rank, series.form, site, None, None, False, key, use), tag, series)
+        entry = self._calls.enter(
+            Entry(rank, series.form, site, None, None, False, key, use, terms), tag, series
+        )
         if self.pacer or not entry.admitted or (use >= 0 and entry.form.held):
             if not self._admit(entry, post):
                 self._entries[rank, ticket] = entry
@@ -144,11 +169,11 @@ class Intake:
             self._dispatch.grant(entry, jitter, not_before)
 
     def _listen(self, rank: int, said: Listen) -> None:
-        ticket, key, tag, is_open, site, compute, waits = said
+        ticket, key, tag, is_open, site, compute, waits, terms = said
         form, pattern = self._receives[key]
         if pattern.tag != tag:
             form, pattern = self._receives[key] = form, Pattern(pattern.group, pattern.source, tag)
-        entry = Entry(rank, form, site, None, pattern, is_open)
+        entry = Entry(rank, form, site, None, pattern, is_open, 0, 0, terms)
         if not waits:
             self._entries[rank, ticket] = entry
         self.ledger.note_call(compute, entry, waits)
@@ -174,6 +199,15 @@ class Intake:
         if said.ticket is not None:
             self.times_owed.add((rank, said.ticket))
         self.ledger.note(rank, said)
+
+    def _remark(self, rank: int, said: Remark) -> None:
+        if said.ends_job:
+            self.owed.add((rank, -1))
+        self.ledger.note(rank, said)
+
+    def _explain(self, rank: int, said: Explain) -> None:
+        waits = failures.who_waits(self.ledger, self._entries[rank, said.call])
+        self._processes.send(rank, Answer(said.ticket, waits))
 
     def _cancel(self, rank: int, said: Cancel) -> None:
         self.owed.add((rank, said.ticket))

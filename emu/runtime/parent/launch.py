@@ -172,6 +172,7 @@ class Launch:
             direct=not (self.run.verify or self.run.program_clock == "wall" or self.conditions.faults),
             eager_limit=self.run.eager_limit,
             strict=self.run.strict,
+            library=self.conditions.machine.settings.installed.library,
             hooks=self.hooks,
             folder=str(Path.cwd()),
             path=list(map(str, sys.path)),

@@ -15,7 +15,7 @@ from typing import Any
 
 from emu.errors import EmuError
 from emu.ledger.records import RECEIVE, SEND, Communicator, Finish, Form
-from emu.runtime.protocol import Abandon, Cancel, Declare, Grant, JobOrder, Listen, Post, Script, Stamp, Wait
+from emu.runtime.protocol import Abandon, Cancel, Declare, Explain, Grant, JobOrder, Listen, Post, Script, Stamp, Wait
 from emu.runtime.rank.lanes import Lanes
 from emu.runtime.rank.mailbox import Line
 from emu.runtime.rank.pending import Message, Pending, Series
@@ -58,7 +58,9 @@ class Agent(Timekeeper):
             self.loop.reports.append(Declare(key, form))
         return series
 
-    def post(self, series: Series, site: str, given: Any, tag: int = 0, waits: bool = False) -> Pending:
+    def post(
+        self, series: Series, site: str, given: Any, tag: int = 0, waits: bool = False, terms: Any = None
+    ) -> Pending:
         """Enter a collective or a send. Unless it `waits`, `given` may change as soon as this returns."""
         compute, form, loop, use = self._lead_up(), series.form, self.loop, -1
         pending, self._polled = Pending(next(self._tickets), form, site, tag), 0.0
@@ -76,6 +78,7 @@ class Agent(Timekeeper):
             compute,
             waits and not pending.asks,
             self._stamp.due,
+            terms,
         )
         if self._pacing and self.order.has_faults and form.name != SEND:  # a fault may hold the rank up
             self._pacing = pacing = self.question(Post(*fields))
@@ -93,13 +96,15 @@ class Agent(Timekeeper):
                 pending.given = bytes(given)
         return pending
 
-    def listen(self, series: Series, tag: int | None, site: str, waits: bool = False) -> Pending:
+    def listen(
+        self, series: Series, tag: int | None, site: str, waits: bool = False, terms: Any = None
+    ) -> Pending:
         """Post a receive. Behind one from any source, what it gets depends on time too."""
         compute, form, ticket = self._lead_up(), series.form, next(self._tickets)
         asks = form.source < 0 or (bool(self._open_receives) and form.group in self._open_receives)
         pending = Pending(ticket, form, site, tag, None, False, asks, series.line, form.source)
         self.loop.reports.append(
-            _new(Listen, (ticket, series.key, tag, asks, site, compute, waits and not asks))
+            _new(Listen, (ticket, series.key, tag, asks, site, compute, waits and not asks, terms))
         )
         self._polled = 0.0
         if not waits:
@@ -153,6 +158,9 @@ class Agent(Timekeeper):
             ]
             self._lines[pending.line].cancel(pending, [each for each in later if each.line == pending.line])
         return True
+
+    def explain(self, pending: Pending) -> str:
+        return self.question(Explain(next(self._tickets), pending.ticket))
 
     def abandon(self, pending: Pending) -> None:
         if self.unwaited.pop(pending.ticket, None):

@@ -149,7 +149,7 @@ class Collectives(Member):
                 more["op"] = self._operands(name, like[:0], op)[1]
             if name in ("reduce", "broadcast"):
                 more["root"] = self._position(root or 0)
-            return Prepared(self._agent, self._form(name, like, {}, **more))
+            return Prepared(self._agent, self._form(name, like, {}, **more), self._terms)
 
     def _operands(self, name: str, tensor: Any, op: str | None) -> tuple[np.ndarray, str]:
         array = np.asarray(tensor)

@@ -67,7 +67,9 @@ class Comm(Collectives):
             arguments = (RECEIVE, source) if like is None else (RECEIVE, source, like.dtype, like.size)
             if (series := self._known.get(arguments)) is None:
                 series = self._known[arguments] = self._agent.series(self._receive_form(source, like))
-            pending = self._agent.listen(series, None if tag is ANY else _tag(tag), call_site(1), wait)
+            pending = self._agent.listen(
+                series, None if tag is ANY else _tag(tag), call_site(1), wait, self._terms
+            )
             if wait:
                 self._agent.complete(pending)
                 return self._received(pending, into)
@@ -83,12 +85,16 @@ class Comm(Collectives):
 
     def prepare_send(self, nbytes: int, to: int, synchronous: bool | None = None) -> Prepared:
         with self._agent:
-            return Prepared(self._agent, self._send_form(to, synchronous, np.dtype(np.uint8), (nbytes,)))
+            return Prepared(
+                self._agent, self._send_form(to, synchronous, np.dtype(np.uint8), (nbytes,)), self._terms
+            )
 
     def prepare_receive(self, source: int | None, tag: int | None) -> PreparedReceive:
         with self._agent:
             form = self._receive_form(source, None)
-            return PreparedReceive(self._agent, form, None if tag is ANY else _tag(tag), self.ranks)
+            return PreparedReceive(
+                self._agent, form, None if tag is ANY else _tag(tag), self.ranks, self._terms
+            )
 
     def probe(
         self,
@@ -114,14 +120,14 @@ class Comm(Collectives):
     def _send_form(self, to: int, synchronous: bool | None, dtype: np.dtype, shape: tuple[int, ...]) -> Form:
         limit = self._eager_limit
         large = synchronous is None and limit is not None and prod(shape) * dtype.itemsize > limit
-        held = bool(synchronous) or (large and not self._only_warn)
+        held = bool(synchronous) or large
         return Form(
             *(SEND, self._group, movable(dtype, SEND), dtype.itemsize, prod(shape)),
             shape=shape,
             source=self._agent.loop.rank,
             target=self.ranks[self._peer(to)],
             held=held,
-            should_be_held=large and not held,
+            buffered=synchronous is not None and not synchronous,
             repeatable=not held,
         )
 

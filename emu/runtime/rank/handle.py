@@ -46,7 +46,10 @@ class Handle:
         with self._agent:
             if timeout is not None and self._first([self], timeout) is None:
                 limit = show_time(seconds_of(timeout, "timeout"))
-                raise CallTimeoutError(f"the call did not finish within {limit}", self._agent.loop.rank)
+                waits = self._agent.explain(self._pending) if self._pending else ""
+                raise CallTimeoutError(
+                    f"the call did not finish within {limit}:\n{waits}", self._agent.loop.rank
+                )
             return self._complete()
 
     def test(self) -> bool:

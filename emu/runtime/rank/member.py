@@ -14,7 +14,9 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from emu.ledger.records import Communicator
+from emu.ledger.records import Communicator, Remark
+from emu.mistakes.libraries import judges
+from emu.mistakes.rule import Mistake
 from emu.runtime.protocol import Abort, Free, Warn
 from emu.runtime.rank.agent import Agent
 from emu.runtime.rank.handle import Handle, seconds_of
@@ -38,7 +40,10 @@ class Member:
         self._group = Communicator(None if self.size == firsts[-1] else tuple(ascending), name, library)
         # Schedules number the members in the cluster's order: this has the group's rank of each.
         self._order = None if ascending == list(self.ranks) else np.argsort(self.ranks).tolist()
-        self._eager_limit, self._only_warn = agent.order.eager_limit, False
+        self.allowed = judges(agent.order.library, agent.order.eager_limit).get(library)
+        self._eager_limit, self._terms = agent.order.eager_limit, None
+        if self.allowed and self.allowed.eager_between_nodes >= 0:
+            self._eager_limit = self.allowed.eager_between_nodes
         self._known: dict[Hashable, Any] = {}  # what calls with the same arguments have in common
 
     def subgroup(
@@ -55,9 +60,7 @@ class Member:
                 raise ValueError(f"a subgroup names a rank twice: {members}")
             if self._agent.loop.rank not in members:
                 return None
-            group = type(self)(self._agent, tuple(members), name, library or self._group.library)
-            group._eager_limit, group._only_warn = self._eager_limit, self._only_warn
-            return group
+            return type(self)(self._agent, tuple(members), name, library or self._group.library)
 
     def free(self) -> None:
         """Be done with the group: abandon its calls under way, and excuse its messages that nobody took."""
@@ -116,14 +119,16 @@ class Member:
         """Add a warning to the job's, with the line of users' code that led to it."""
         warn(self._agent, text)
 
-    def default_eager_limit(self, size: int, *, warn_only: bool = False) -> None:
-        """Unless `run.eager_limit` is set, sends of more bytes wait for their receive.
+    def stating(self, terms: Any) -> Self:
+        """The same group, whose calls state these `emu.mistakes.terms` about their bytes."""
+        group = object.__new__(type(self))
+        vars(group).update(vars(self), _terms=terms)
+        return group
 
-        With `warn_only` they do not, and the job warns if that would have been a deadlock.
-        """
-        if self._agent.order.eager_limit is None:
-            self._eager_limit, self._only_warn = size, warn_only and not self.strict
-            self._known.clear()
+    def remark(self, said: Any) -> None:
+        """Tell `emu.mistakes.job` something. A mistake that is an error ends the job, and is raised here."""
+        with self._agent:
+            self._agent.remark(Remark(said, isinstance(said, Mistake) and said.is_error(self.strict)))
 
     def _peer(self, rank: int) -> int:
         if not 0 <= index(rank) < self.size:
@@ -139,7 +144,9 @@ class Member:
         tag: int = 0,
     ) -> Any:
         agent = self._agent
-        pending = agent.post(series, call_site(2), None if given is None else bytes_of(given), tag, wait)
+        pending = agent.post(
+            series, call_site(2), None if given is None else bytes_of(given), tag, wait, self._terms
+        )
         if not wait:
             return Handle(agent, pending, finish)
         agent.complete(pending)

@@ -8,7 +8,7 @@ from threading import get_ident, main_thread
 from typing import Any
 
 from emu.errors import EmuError
-from emu.ledger.records import Compute, Finding, Pattern, Switch
+from emu.ledger.records import Compute, Finding, Pattern, Remark, Switch
 from emu.runtime.protocol import UNPACED, Answer, Ask, Fail, JobOrder, Join, Pacing, Stamp
 from emu.runtime.rank.meter import Meter
 from emu.runtime.rank.pacing import after, catch_up
@@ -69,6 +69,13 @@ class Timekeeper:
         self._catch_up()
         self._clock = None
         self.loop.reports.append(event)
+
+    def remark(self, remark: Remark) -> None:
+        self._catch_up()
+        self.loop.reports.append(remark)
+        if remark.ends_job:
+            self.loop.hurry()
+            self._block(lambda: False)
 
     def question(self, event: Any) -> Any:
         self.tell(event)

@@ -14,6 +14,7 @@ import psutil
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from emu.integrations.pytorch import watching
 from emu.integrations.pytorch.cuda import autocast, clocks, device, kernels, placement, randomness
 from emu.integrations.pytorch.cuda.operators import OnGpu
 from emu.integrations.pytorch.cuda.streams import Event, Stream
@@ -138,6 +139,7 @@ def _patch_devices() -> None:
 
     def synchronize(_index: int = 0) -> None:
         start()
+        watching.finish_on_gpu()
         device.get().launches.synchronize()
 
     def count() -> int:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from emu.common.shipping import pack
 from emu.gpu.tapes import Began, Listened, Waited
 from emu.integrations.pytorch.tensors import Assumed, Invented, invented, is_hollow, lacks
 from emu.integrations.pytorch.tracing.recorder import Recorder
-from emu.ledger.records import SEND, Communicator, Form, Pattern
+from emu.ledger.records import SEND, Communicator, Form, Pattern, Remark
 from emu.runtime.rank.sites import call_site
 
 Counts = Sequence[int] | None
@@ -55,6 +56,7 @@ class TracedComm:
         everyone = self.size == recorder.order.first_ranks[-1]
         self._group = Communicator(None if everyone else tuple(self._ascending), name, library)
         self._made: Counter[Hashable] = Counter()
+        self._terms: Any = None
 
     def subgroup(
         self, ranks: Iterable[int], *, name: str = "", library: str | None = None, **_: Any
@@ -64,8 +66,13 @@ class TracedComm:
     def untimed(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def default_eager_limit(self, *_: Any, **__: Any) -> None:
-        pass
+    def stating(self, terms: Any) -> TracedComm:
+        group = copy(self)
+        group._terms = terms
+        return group
+
+    def remark(self, said: Any) -> None:
+        self._recorder.tape.events.append(Remark(said))
 
     def free(self) -> None:
         pass
@@ -111,19 +118,18 @@ class TracedComm:
         self, array: np.ndarray, to: int, tag: int, *, wait: bool = True, synchronous: bool | None = None
     ) -> Any:
         order, source, target = self._recorder.order, self._recorder.rank, self.ranks[to]
-        large = synchronous is None and array.nbytes > (order.eager_limit or 0)
-        held = large and (order.strict or order.eager_limit is not None)
+        held = synchronous is None and order.eager_limit is not None and array.nbytes > order.eager_limit
         form = Form(SEND, self._group, array.dtype.name, array.itemsize, array.size, shape=array.shape)
-        form = form._replace(source=source, target=target, held=held, should_be_held=large and not held)
+        form = form._replace(source=source, target=target, held=held, buffered=synchronous is False)
         self._recorder.put(self._next(source, target, tag), _packed(array), target)
-        return self._begin(Began(form, call_site(), tag), lambda: None, wait)
+        return self._begin(Began(form, call_site(), tag, self._terms), lambda: None, wait)
 
     def receive(self, source: int | None, tag: int, *, wait: bool = True) -> Any:
         if source is None:
             raise lacks("a recv from any source in a prediction", "Name its source, or use `emu exec`.")
         sender = self.ranks[source]
         key = self._next(sender, self._recorder.rank, tag)
-        listened = Listened(Pattern(self._group, sender, tag), call_site())
+        listened = Listened(Pattern(self._group, sender, tag), call_site(), self._terms)
         return self._begin(listened, lambda: _unpacked(self._recorder.get(key, sender)), wait)
 
     def _call(
