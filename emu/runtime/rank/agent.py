@@ -15,7 +15,19 @@ from typing import Any
 
 from emu.errors import EmuError
 from emu.ledger.records import RECEIVE, SEND, Communicator, Finish, Form
-from emu.runtime.protocol import Abandon, Cancel, Declare, Explain, Grant, JobOrder, Listen, Post, Script, Stamp, Wait
+from emu.runtime.protocol import (
+    Abandon,
+    Cancel,
+    Declare,
+    Explain,
+    Grant,
+    JobOrder,
+    Listen,
+    Post,
+    Script,
+    Stamp,
+    Wait,
+)
 from emu.runtime.rank.lanes import Lanes
 from emu.runtime.rank.mailbox import Line
 from emu.runtime.rank.pending import Message, Pending, Series
