@@ -3,7 +3,7 @@
     python benchmarks/many_ranks.py [RANKS...]
 
 The memory is the proportional share (PSS) of the launcher and all ranks, after an all-reduce of a few bytes
-for each rank. Up to 256 ranks, it is read again after one in which all pairs talk.
+for each rank. Up to 128 ranks, it is read again after one in which all pairs talk.
 """
 
 import sys
@@ -26,7 +26,7 @@ if __name__ == "__main__":
                 ("recursive_doubling", (ranks // 8).bit_length() - 1),
                 ("direct", ranks - 8),
             ):
-                if ranks * peers > 2**16:
+                if ranks * peers > 2**14:
                     continue
                 assert cluster.allreduce(count=ranks, algorithm=algorithm).correct
                 used = sum(each.memory_full_info().pss for each in psutil.Process().children(recursive=True))

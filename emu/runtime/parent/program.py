@@ -79,7 +79,9 @@ class Program:
             schedule.at_switch & np.isin(schedule.kind, (ops.RECEIVE_REDUCE, ops.REDUCE))
         )
         made = {
-            (schedule.rank[op], value) for op in reductions for _, _, value, *_ in self.proof.trace.pieces[op]
+            (schedule.rank[op], value)
+            for op in reductions.tolist()
+            for _, _, value, *_ in self.proof.trace.pieces[op]
         }
         for op in sends[schedule.at_switch[sends] & ~self._coded[sends]].tolist():
             rank = schedule.rank[op]
