@@ -184,12 +184,13 @@ if row.sharding == "hybrid":
     shards = dist.init_device_mesh("cuda", (row.gpus // 8, 8), mesh_dim_names=("copies", "shards"))
 numbers = range(mesh.get_local_rank("pp"), row.pp * row.virtual_stages, row.pp)
 models = [stage(number, row.pp * row.virtual_stages) for number in numbers]
-weights = [weight for model in models for weight in model.parameters()]
-optimizer = torch.optim.AdamW(weights, fused=True)
+# In groups, since DTensor takes long to work out how a long list of weights is sharded.
+parts = [list(part.parameters()) for model in models for part in model]
+weights = [[weight for weight in part if weight is not parts[0][0]] for part in parts[1:]]
+optimizer = torch.optim.AdamW([{"params": part} for part in (parts[0], *weights) if part], fused=True)
 text = torch.zeros(LENGTH, row.micro_batch, dtype=torch.int64, device="cuda")
 turns = torch.ones(row.seq_len, 1, 1, row.head_dim // 2, dtype=torch.complex64, device="cuda")
 for micro_batches in map(int, sys.argv[2:]):
     (pipeline if row.pp > 1 else accumulate)(micro_batches)
-    nn.utils.clip_grad_norm_(weights, 1.0)
     optimizer.step()
     optimizer.zero_grad()

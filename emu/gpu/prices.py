@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 # A kernel works tile by tile, and fetches its operands again for each. These are the operations that it
 # does for each byte that it waits for, so a GPU comes the nearer to its peak, the faster its memory is.
-PRODUCT_REUSE, ATTENTION_REUSE = 700.0, 220.0
+PRODUCT_REUSE, ATTENTION_REUSE = 700.0, 170.0
+SUSTAINED = 0.76  # of the peak rate, under hours of load. benchmarks/training_steps.py fits it.
 MEMORY_SHARE = 0.85  # of the data sheet's rate, which a kernel that only streams reaches
 KERNEL = 2e-6  # the GPU's seconds for a kernel that does nothing
 LAUNCH = 5e-6  # the host's seconds for each kernel or call that it starts
@@ -47,7 +48,7 @@ class Gpu:
     def seconds(self, work: Work) -> float:
         """On the GPU. The host pays `launch` for each kernel besides, and may do so far ahead."""
         reuse = ATTENTION_REUSE if work.attention else PRODUCT_REUSE
-        each = 1 / rate(self.rates, work.format) + 1 / (reuse * self.memory_bandwidth)
+        each = 1 / (SUSTAINED * rate(self.rates, work.format)) + 1 / (reuse * self.memory_bandwidth)
         streaming = work.bytes / (MEMORY_SHARE * self.memory_bandwidth)
         return (max(work.operations * each, streaming) + work.kernels * KERNEL) / self.speed
 

@@ -20,15 +20,18 @@ from emu.ledger.records import SEND, Form
 from emu.machine.model import Machine
 from emu.planning.plan import Plan
 from emu.planning.planner import Planner
+from emu.timing import compiled
+from emu.timing.costs import Costs
 from emu.timing.timeline import play
 from emu.timing.timer import Timer
 
 _TIMED_TOGETHER = 100_000  # operations
+_MANY_RANKS = 32
 
 
 class CallCost(NamedTuple):
     seconds: float
-    network_messages: int
+    network_messages: float
     network_bytes: float
 
 
@@ -91,19 +94,22 @@ class StandInLedger(GpuLedger):
         return cost
 
     def _time(self, form: Form, members: Sequence[int]) -> CallCost:
+        if len(members) >= _MANY_RANKS:  # their flows share much, so few operations are long work
+            compiled.note_work(compiled.WORTH_COMPILING)
         machine, plan = self.conditions.machine, self._plan(form, members, 0)
-        timeline = play(plan.costs, self.conditions.fork())
+        timeline = plan.extended or play(plan.costs, self.conditions.fork())
         if not timeline.finished:
             raise DeadlockError(f"the schedule of {form.name} never finishes. `emu check` says why.")
-        seconds, (messages, size) = timeline.seconds, plan.costs.network_traffic
+        seconds = timeline.seconds
         if shifts := _mirrors(members, machine.layout.ranks):
             node_of = machine.layout.node_of
             near = [shift for shift in shifts if node_of[members[0] + shift] == node_of[members[0]]]
-            if near and len(near) * len(plan.schedule) <= _TIMED_TOGETHER:
+            if near and not plan.extended and len(near) * len(plan.schedule) <= _TIMED_TOGETHER:
                 seconds = _together([plan, *(self._plan(form, members, shift) for shift in near)], machine)
-            seconds = max(seconds, timeline.seconds + _crowding(plan, shifts, machine))
-        copies = plan.schedule.copies
-        return CallCost(seconds, copies * messages, copies * size)
+            crowded, alone = timeline.total(partial(_busy_seconds, shifts)).max(axis=1)
+            seconds = max(seconds, timeline.seconds + float(crowded - alone))
+        traffic = timeline.total(lambda costs: costs.schedule.copies * np.array(costs.network_traffic))
+        return CallCost(seconds, *traffic.tolist())
 
     def _plan(self, form: Form, members: Sequence[int], shift: int) -> Plan:
         if form.name == SEND:
@@ -111,7 +117,8 @@ class StandInLedger(GpuLedger):
         elif shift:
             form = form._replace(group=form.group._replace(members=tuple(rank + shift for rank in members)))
         counts = (form.counts,) * len(members) if form.counts and form.name == "all_to_all" else form.counts
-        plan = self._planner.plan(self.calls.spec(form, counts), self.conditions, proved=False, folds=True)
+        spec = self.calls.spec(form, counts)
+        plan = self._planner.plan(spec, self.conditions, proved=False, folds=True, extends=True)
         self.calls.warnings |= dict.fromkeys(plan.choice.warnings)
         return plan
 
@@ -148,15 +155,13 @@ def _together(plans: Sequence[Plan], machine: Machine) -> float:
     return end
 
 
-def _crowding(plan: Plan, shifts: Sequence[int], machine: Machine) -> float:
-    """How much longer the busiest link is busy, when all the mirrors send the same between their nodes."""
-    costs, node_of = plan.costs, machine.layout.node_of
+def _busy_seconds(shifts: Sequence[int], costs: Costs) -> np.ndarray:
+    """Of each link: when all the mirrors send the same between their nodes, and for the call alone."""
+    machine, node_of = costs.machine, costs.machine.layout.node_of
     sizes = np.bincount(costs.pair, costs.link_bytes, len(costs.pairs))
     source, target = (np.add.outer([0, *shifts], ranks).ravel() for ranks in costs.pairs.T)
-    leaves = node_of[source] != node_of[target]
-    if not leaves.any():
-        return 0.0
-    routes, _ = machine.route(machine.ends(source[leaves]), machine.ends(target[leaves]))
-    load = routes.load(np.tile(sizes, 1 + len(shifts))[leaves], len(machine.capacity))
-    crowded, alone = ((each / machine.capacity)[: machine.links].max() for each in (load, costs.link_load()))
-    return max(float(crowded - alone), 0.0)
+    crowded, leaves = np.zeros(len(machine.capacity)), node_of[source] != node_of[target]
+    if leaves.any():
+        routes, _ = machine.route(machine.ends(source[leaves]), machine.ends(target[leaves]))
+        crowded = routes.load(np.tile(sizes, 1 + len(shifts))[leaves], len(machine.capacity))
+    return (np.array([crowded, costs.link_load()]) / machine.capacity)[:, : machine.links]

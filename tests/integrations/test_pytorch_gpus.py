@@ -17,7 +17,7 @@ MIB = 2**20
 # So slow a GPU that a small product, which the CPU must work out, outlasts any launch.
 MACHINE = {"preset": "dgx_h100", "ranks_per_node": 1, "bandwidth": "1 Gbit/s", "memory": "64 MiB"}
 MACHINE["flops"] = {"float32_ieee": "1 GFLOP/s", "float32": "4 GFLOP/s", "bfloat16": "8 GFLOP/s"}
-PRODUCT = 2 * 128**3 / 1e9
+PRODUCT = 2 * 128**3 / (prices.SUSTAINED * 1e9)
 
 
 @pytest.fixture(scope="module")

@@ -86,7 +86,7 @@ def test_each_stage_of_a_pipeline_is_traced(predict):
             optimizer.step()
     """
     (row,) = predict(text, nodes=4)
-    product = 2 * 2**40 / 67e12
+    product = 2 * 2**40 / (prices.SUSTAINED * 67e12)
     assert row.symmetry.endswith("0, 15, 16, 31") and not row.error and len(row.step_times_s) == 3
     # The second stage has 9 products for each of 4 parts, and the first adds one at each end.
     assert 38 * product < row.step_time_s < 1.15 * 38 * product
@@ -102,7 +102,7 @@ def test_no_value_that_was_not_computed_passes_for_a_real_one(predict, tmp_path)
         dist.all_reduce(count)
         dist.broadcast_object_list(named := [rank * 10], size - 1)
         print(loss, f"{{loss:.3f}} {{loss.item() / 2:.3f}}", float(loss), large[:1].tolist(), loss.numpy())
-        print(count.item(), (large > 0).sum().item(), time.time() - began)
+        print(count.item(), (large > 0).sum().item(), time.time() - began, torch.tensor([loss.item()]).item())
         print(torch.arange(4, device="cuda").sum().item(), named, large[torch.arange(2**20) < 3].shape)
         if torch.isfinite(loss):
             torch.save(large, {str(kept)!r})
@@ -112,7 +112,7 @@ def test_no_value_that_was_not_computed_passes_for_a_real_one(predict, tmp_path)
     (row,) = predict(text, nodes=1, ranks_per_node=2)
     assert row.ranks[0].stdout.splitlines() == [
         "tensor(unknown, size=(), dtype=torch.float32) unknown unknown nan [unknown] nan",
-        "unknown unknown unknown",
+        "unknown unknown unknown unknown",
         "6 [10] torch.Size([3])",
     ]
     assert [text.split()[-1] for text in row.warnings] == ["train.py:14", "train.py:15"]

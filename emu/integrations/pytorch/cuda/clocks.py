@@ -53,5 +53,7 @@ class _Function:
 
 def _sleep(plain: Callable[[float], None], seconds: float) -> None:
     """It sleeps on the host as well, since it may be waiting for a file or a thread."""
+    launches = device.get().launches
+    launches.host(max(seconds, 0.0))
+    launches.flush()
     plain(seconds)
-    device.get().launches.host(seconds)

@@ -52,7 +52,8 @@ class Operator:
         elif has_kernel(keys.CompositeImplicitAutograd) and not has_kernel(keys.CPU):
             kind = _MADE_OF_OTHERS  # autograd takes these apart, except where it is off
         else:
-            kind = _UNSEEN if call.is_view or reshapes or name in ("_unsafe_view", "set_") else _PLAIN
+            is_view = call.is_view and name != "lift_fresh"  # which brings Python's numbers in
+            kind = _UNSEEN if is_view or reshapes or name in ("_unsafe_view", "set_") else _PLAIN
         arguments = enumerate(call._schema.arguments)
         changes = [(at, each.name) for at, each in arguments if each.alias_info and each.alias_info.is_write]
         reads = torch.Tag.data_dependent_output in tags or torch.Tag.dynamic_output_shape in tags

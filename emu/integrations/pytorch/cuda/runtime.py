@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
+from importlib import import_module
 from types import FunctionType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -70,6 +71,7 @@ def _watch(mode: OnGpu) -> None:
 
 @cache
 def _patch() -> None:
+    import_module("torch._dynamo")  # first, or it would take this for a CUDA build, and look for all of that
     _patch_devices()
     _patch_memory()
     _patch_the_rest()

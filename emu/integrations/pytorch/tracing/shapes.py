@@ -58,12 +58,16 @@ class ShapesAlone(OnGpu):
         named, storages = keywords.get("device"), [storage_of(tensor) for tensor in tensors]
         if named.type == "meta" if named else any(tensor.is_meta for tensor in tensors):
             return operator.call(*arguments, **keywords)
+        if operator.name == "lift_fresh":
+            return _lifted(arguments[0])
         if operator.name.startswith(_SHAPED_LIKE):
             storages = []
         doubt, hollow = (
             max([each._doubt for each in storages], default=0),
             any(each._hollow for each in storages),
         )
+        if from_unknown := any(map(_is_unknown, arguments)):
+            arguments, doubt = [1.0 if _is_unknown(each) else each for each in arguments], _INVENTED
         if operator.reads_values and operator.depends_on_values(tensors):
             if operator.name == "index" and not any(each._doubt for each in storages[1:]):
                 arguments, signature = (arguments[0], _without_masks(arguments[1])), Signature()
@@ -84,7 +88,12 @@ class ShapesAlone(OnGpu):
             cast_doubt(changed, _INVENTED)
             return _skipped(outline.result, tensors, most, operator.name == "all")
         result = super().compute(operator, signature, arguments, keywords, tensors, where)
-        if operator.name in OVERWRITING and len(changed) == 1 and changed[0].nbytes == storages[0].nbytes():
+        if (
+            operator.name in OVERWRITING
+            and not from_unknown
+            and len(changed) == 1
+            and changed[0].nbytes == storages[0].nbytes()
+        ):
             storages[0]._doubt = max([each._doubt for each in storages[1:]], default=0)
         elif doubt:
             cast_doubt([*tensors_in(result), *changed], doubt)
@@ -107,6 +116,17 @@ class ShapesAlone(OnGpu):
             note_guess()
         cast_doubt(tensors_in(value), doubt)
         return True if compares and doubt == _INVENTED else value
+
+
+def _is_unknown(argument: Any) -> bool:
+    """A number that was not computed comes back into torch as NaN."""
+    return type(argument) is float and math.isnan(argument)
+
+
+def _lifted(tensor: Tensor) -> Tensor:
+    if tensor.is_floating_point() and tensor.numel() <= MOST_FLOATS and tensor.isnan().any():
+        cast_doubt([tensor.nan_to_num_(1.0)], _INVENTED)
+    return tensor
 
 
 def hollow_storage(size: int) -> Any:
