@@ -197,7 +197,7 @@ class Intake:
 
     def _queued(self, rank: int, said: Queued) -> None:
         if said.ticket is not None:
-            self.times_owed.add((rank, said.ticket))
+            self.owed.add((rank, said.ticket))  # a library may read the clock while others wait for its lock
         self.ledger.note(rank, said)
 
     def _remark(self, rank: int, said: Remark) -> None:
