@@ -19,6 +19,9 @@ def held_figures(fit: Fit) -> list[str]:
     figures, trial = fit.trial.figures, fit.trial
     movable = [figure.name for figure in figures.own if figure.low < figure.high]
     held = [name for name in movable if name not in (*fit.free, *trial.unlimited) and trial[name] > NOTHING]
+    held = [
+        name for name in held if name != "passes" or not any(each.endswith(".passes") for each in fit.free)
+    ]
     across = [row for row in fit.rows if row.nodes > 1]
     if any(row.size < BULK and not row.call.streamed for row in across):
         # These show the sum of a step's delays, whichever of them the fit has given it to.
@@ -98,7 +101,7 @@ def _too_fast(fit: Fit) -> list[str]:
     reached += [name for name, share in shares.items() if share in fit.free and trial[share] > 0.99]
     largest = {(row.shape, row.call): error for row, error in zip(fit.rows, fit.errors, strict=True)}
     slow = np.array(list(largest.values())) > _POOR
-    if not (reached and slow.mean() >= 0.25):
+    if not (trial.figures.description.name and reached and slow.mean() >= 0.25):
         return []
     listed = ", ".join(f"{name} = {caps[name]}" for name in reached)
     return [

@@ -18,7 +18,7 @@ from emu.calibration.fit.solver import Fit
 from emu.calibration.fit.timings import Timing
 from emu.calibration.fit.trial import exact_size
 from emu.calibration.readers.measurements import Reading
-from emu.calibration.trust import LEANED_ON, LEAST_SPREAD, PER_DOUBLING
+from emu.calibration.trust import LEANED_ON, LEAST_SPREAD, PER_DOUBLING, PER_DOUBLING_OF_AN_MPI
 from emu.common.textfiles import check_outputs, printable_name, write_text
 from emu.common.units import show_time
 from emu.errors import ScenarioError
@@ -59,6 +59,7 @@ def describe(paths: list[Path], reading: Reading, rows: Rows, fit: Fit) -> Calib
     by_collective = {name: [row for row in calls if row.call.collective == name] for name in COLLECTIVES}
     tables = {name: _table(name, own) for name, own in by_collective.items() if own}
     held, dtypes = held_figures(fit), {row.call.dtype for row in calls}
+    is_assumed = any(row.call.assumed for row in calls)
     warnings = [*reading.warnings, *doubts_about(fit, rows.timings)]
     notes = [*rows.notes, *reading.notes, *remarks_on(fit), *warnings]
     record = {
@@ -68,13 +69,16 @@ def describe(paths: list[Path], reading: Reading, rows: Rows, fit: Fit) -> Calib
         "algorithms": {
             name: sorted({row.call.found().label for row in by_collective[name]}) for name in tables
         },
-        "algorithm_assumed": any(row.call.assumed for row in calls),
+        "algorithm_assumed": is_assumed,
         "dtype": dtypes.pop() if len(dtypes) == 1 else None,
         "nodes": sorted({nodes for nodes, _ in shapes}),
         "ranks_per_node": sorted({each for _, each in shapes}),
+        "most_ranks": max(nodes * each for nodes, each in shapes),
         "sizes": [exact_size(min(sizes)), exact_size(max(sizes))],
         **_errors(fit),
-        "spread_per_doubling": PER_DOUBLING,
+        "spread_per_doubling": PER_DOUBLING_OF_AN_MPI
+        if is_assumed and not description.has_gpus
+        else PER_DOUBLING,
         "fingerprint": fingerprint(ClusterSettings.read(cluster, "cluster")),
         "held": sorted(held),
         "notes": [printable_name(note) for note in dict.fromkeys(notes)],

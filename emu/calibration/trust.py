@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import exp, hypot, log, log1p, log2
+from math import exp, hypot, log, log1p, log2, sqrt
 
 from emu.common.units import show_size, show_time
 from emu.machine.model import Machine
@@ -12,9 +12,12 @@ from emu.scenario.cluster import ClusterSettings
 from emu.scenario.model import Point
 
 LEAST_SPREAD = 0.1  # runs of one machine on different days differ by about this much
-PER_DOUBLING = 0.25  # what a doubling beyond the measurements adds: see docs/studies/calibration.md
-# Another algorithm, format or cluster is as doubtful as this many doublings of the nodes.
-_OTHER_ALGORITHM, _OTHER_FORMAT, _OTHER_CLUSTER = 4.0, 1.0, 2.0
+# What a doubling beyond the measurements adds, from docs/studies/calibration.md. An MPI library changes its
+# algorithms with the ranks, and vendors' rules are not public.
+PER_DOUBLING, PER_DOUBLING_OF_AN_MPI = 0.3, 0.55
+# Another algorithm, format or cluster is as doubtful as this many doublings of the ranks.
+_OTHER_ALGORITHM, _OTHER_FORMAT, _OTHER_CLUSTER = 8.0, 1.0, 4.0
+_OTHER_SIZE = 0.25  # and so is a doubling of the size
 _TWO_NODES = 2.0  # there a tree sends half of what it does on more, and a ring nearly all
 _ONE_SWITCH = 32  # nodes: about the most that a leaf switch holds
 _SHARED_UPLINKS = 2.0  # a usual oversubscription
@@ -49,8 +52,10 @@ def mark(result: Result, point: Point, machine: Machine) -> None:
         if key != "core_bandwidth":  # any error in that one was made up for by the link's figures
             result.extrapolated, result.range_s = True, None
             return
-    # Steps in different directions are independent doubts; so is the error of the fit itself.
-    doubt = min(hypot(log1p(known.spread), hypot(*outside.values()) * log1p(known.spread_per_doubling)), 20)
+    # Each doubling is an independent doubt, and so is the error of the fit itself.
+    doubt = min(
+        hypot(log1p(known.spread), sqrt(sum(outside.values())) * log1p(known.spread_per_doubling)), 20
+    )
     below = above = doubt
     for text, factor in _unseen_network(result, machine, known).items():
         outside[text] = 0
@@ -106,16 +111,21 @@ def _outside(result: Result, point: Point, machine: Machine, known: CalibrationS
     """Each way in which the point differs from the measurements, and by how many doublings."""
     outside = {}
     sizes = machine.layout.sizes
-    for what, values, measured, show in (
-        ("nodes", [machine.layout.nodes], known.nodes, str),
-        ("ranks per node", [int(min(sizes)), int(max(sizes))], known.ranks_per_node, str),
-        ("a rank", [result.size_bytes or 0], known.sizes, show_size),
+    for what, values, measured, show, weight in (
+        ("nodes", [machine.layout.nodes], known.nodes, str, 1),
+        ("ranks per node", [int(min(sizes)), int(max(sizes))], known.ranks_per_node, str, 1),
+        ("a rank", [result.size_bytes or 0], known.sizes, show_size, _OTHER_SIZE),
     ):
         low, high = min(measured), max(measured)
         distance, value = max((max(log2(low / max(v, 1)), log2(max(v, 1) / high)), v) for v in values)
         if distance > 0:
             span = f"{show(low)} was" if low == high else f"{show(low)} to {show(high)} were"
-            outside[f"{show(value)} {what}, where {span} measured"] = distance
+            outside[f"{show(value)} {what}, where {span} measured"] = weight * distance
+    # Many nodes and full nodes may each have been measured, but not together.
+    within = min(machine.layout.nodes, max(known.nodes)) * min(int(max(sizes)), max(known.ranks_per_node))
+    if known.most_ranks and within > known.most_ranks:
+        text = f"{machine.layout.ranks} ranks, where at most {known.most_ranks} were measured"
+        outside[text] = log2(within / known.most_ranks)
     if known.algorithm_assumed and not known.machine and max(known.nodes) == 2 < machine.layout.nodes:
         outside["two nodes do not show which algorithm ran"] = _TWO_NODES
     label = point.call.algorithm.label

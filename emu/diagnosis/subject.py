@@ -56,7 +56,8 @@ class Subject:
         cluster, reading = scenario.points[0].cluster, read_logs(paths, options)
         described = Description(scenario.name, cluster.given | {"library": cluster.installed.library}, {})
         asked = asked_algorithm(reading.rows, options.assume_algorithm)
-        rows, notes = rows_of(reading, *on_machine(reading, described, asked), options)
+        guess = on_machine(reading, described, asked)
+        rows, notes = rows_of(reading, guess.description, guess.assumed, options)
         if not asked:
             is_open = cluster.installed.library == NONE and not library_of(reading)
             rows = [_as_the_scenario_has_it(row, scenario, is_open) for row in rows]

@@ -165,3 +165,15 @@ def test_a_log_that_names_no_algorithm_joins_those_that_name_the_assumed_one(log
     assert emu.calibrate(files, assume_algorithm="ring").scenario["calibration"]["nodes"] == [2, 4]
     record = emu.calibrate(files, algorithm="ring").scenario["calibration"]
     assert record["nodes"] == [2]
+
+
+def test_two_nodes_do_not_show_the_network_beyond_one_switch(logs):
+    path = logs.write(
+        logs.csv(logs.measured({}, [2], SIZES) + logs.measured({"ranks_per_node": 4}, [1], SIZES))
+    )
+    scenario = emu.calibrate(path).scenario
+    near, far = (emu.predict(scenario, {"nodes": nodes})[0] for nodes in (32, 33))
+    assert near.range_s[1] / near.time_s == pytest.approx(near.time_s / near.range_s[0])
+    assert far.range_s[1] / far.time_s > 1.3 * near.range_s[1] / near.time_s
+    assert "2 nodes do not show the network beyond one switch" in far.warnings[0]
+    assert "8 ranks, where at most 4" in emu.predict(scenario, {"ranks_per_node": 4})[0].warnings[0]

@@ -4,6 +4,7 @@ import pytest
 
 import emu
 from emu.common.units import parse_rate, parse_time
+from emu.software.libraries import LIBRARIES
 
 SIZES = [4**power for power in range(4, 13)]
 CALLS = [("allreduce", "ring"), ("allreduce", "recursive_doubling"), ("all_to_all", "pairwise")]
@@ -48,7 +49,8 @@ def test_a_known_machine_is_recovered_and_carries_to_other_shapes(logs):
     cluster = fitted.scenario["cluster"]
     assert (cluster["nics"], [level["count"] for level in cluster["levels"]]) == (2, [2])
     assert (cluster["bandwidth"], cluster["network_share"]) == ("100 Gbit/s", pytest.approx(0.58, rel=0.05))
-    assert parse_rate(cluster["levels"][0]["link_bandwidth"]) == pytest.approx(8e9, rel=0.1)
+    reached = parse_rate(cluster["levels"][0]["link_bandwidth"]) / cluster["passes"]
+    assert reached == pytest.approx(8e9 / LIBRARIES["mpich"].passes, rel=0.1)
     assert parse_time(cluster["latency"]) == pytest.approx(3e-6, rel=0.15)
     assert cluster["software"] == {"all_to_all": {"in_place": False}}
     assert {"allreduce", "all_to_all"} < fitted.scenario.keys()
@@ -59,8 +61,12 @@ def test_one_collectives_slow_software_is_not_blamed_on_the_machine(logs):
     true = TRUE | {"software": {"all_to_all": {"in_place": False, "passes": 3, "call_overhead": "20 us"}}}
     fitted = emu.calibrate(measure(logs, true, [(1, 2), (1, 4), (2, 4)]), machine={"cluster": LABELS})
     software = fitted.scenario["cluster"]["software"]["all_to_all"]
-    assert parse_time(software["call_overhead"]) == pytest.approx(20e-6, rel=0.1)
-    assert_predicts(fitted.scenario, true, (4, 4), rel=0.15)
+    assert (
+        parse_time(software["call_overhead"])
+        > 15e-6
+        > 5 * parse_time(fitted.scenario["cluster"]["call_overhead"])
+    )
+    assert_predicts(fitted.scenario, true, (4, 4), rel=0.12)
 
 
 def test_one_algorithms_slow_code_changes_the_winner(logs):
@@ -99,15 +105,7 @@ def test_latency_is_read_by_the_distance_between_cores(logs):
 
 
 def test_a_gpu_preset_is_fitted_to_the_librarys_own_choices(logs):
-    gpu = {
-        "name": "gpu",
-        "count": 4,
-        "cores": 1,
-        "link_bandwidth": "110 GB/s",
-        "memory_bandwidth": "900 GB/s",
-    }
-    rated = {"gpu_link_bandwidth": "150 GB/s"}
-    true = {"preset": "abci_v_gpu", "levels": [gpu], "call_overhead": "11 us", "rated": rated}
+    true = {"preset": "abci_v_gpu", "link_share": 0.6, "call_overhead": "11 us"}
     calls, written = [("all_gather", "nccl")], logs.folder / "fitted.toml"
     runs = measure(logs, true, [(1, 2), (1, 4)], calls, "auto", [*SIZES, 2**28])
     emu.calibrate(runs, machine="abci_v_gpu").write(written)

@@ -60,13 +60,6 @@ def test_the_residuals_are_those_of_predict_on_the_written_file(logs, tmp_path):
     assert record["median_error"] < 0.05
 
 
-def test_a_core_too_slow_for_the_rows_is_raised(logs):
-    cluster = {"ranks_per_node": 4, "bandwidth": "800 Gbit/s", "core_bandwidth": "1 TB/s"}
-    rows = logs.measured(cluster | {"memory_bandwidth": "10 TB/s"}, [2], SIZES)
-    record = emu.calibrate(logs.write(logs.csv(rows))).scenario["calibration"]
-    assert record["max_error"] < 0.1
-
-
 def test_a_run_on_one_node_separates_the_core_from_the_link(logs):
     cluster = {"ranks_per_node": 4, "core_bandwidth": "3 GB/s", "sync_overhead": "600 ns"}
     scenario = emu.calibrate(logs.write(logs.csv(logs.measured(cluster, [1, 2], SIZES)))).scenario

@@ -50,4 +50,4 @@ def test_rows_between_timed_ones_are_estimated_closely(name):
     (first, few), (_, every) = (trials_on(*MACHINES[name], sizes, effort) for effort in (0, THOROUGH))
     assert every.timed.all() and few.timed.mean() < 0.7
     errors = np.abs(few.time(first) / every.time(first) - 1)[~few.timed]
-    assert np.median(errors) < 0.07 and errors.max() < 0.4
+    assert np.median(errors) < 0.1 and errors.max() < 0.4

@@ -17,7 +17,7 @@ from emu.scenario.levels import Level
 from emu.scenario.model import Source, blame
 from emu.scenario.node_files import assumed_figures
 from emu.scenario.presets import PRESETS
-from emu.software.libraries import NONE
+from emu.software.libraries import NONE, ON_GPUS
 
 _REPLACED = ("preset", "node_file", "nodes", "ranks_per_node", "message_time", "software", "rated")
 _RATED = {"gpu_link_bandwidth": "gpu.link_bandwidth"}  # the other keys of `rated` are their figures' names
@@ -78,6 +78,10 @@ class Description:
     @property
     def has_library(self) -> bool:
         return self.library != NONE
+
+    @property
+    def has_gpu_library(self) -> bool:
+        return self.library in ON_GPUS
 
     @property
     def levels(self) -> list[Level]:

@@ -13,7 +13,6 @@ import numpy as np
 from emu.calibration.fit.description import Description
 from emu.calibration.fit.timings import Timing
 from emu.scenario.software import WITH_OWN_PASSES
-from emu.software.libraries import ON_GPUS
 from emu.software.stack import DELAYS
 
 # The kinds of flow, which reach different shares of their rates: work on data in a rank's own part of the
@@ -85,7 +84,7 @@ class Figures:
             Figure(
                 "passes",
                 passes,
-                *((1.0, _MOST_PASSES) if "core_bandwidth" in described.caps else [passes] * 2),
+                *((1.0, _MOST_PASSES) if described.has_library else [passes] * 2),
             ),
         ]
 
@@ -144,10 +143,7 @@ class Figures:
     def message_sizes(self) -> np.ndarray:
         """Those at which a message may be slower than the machine's own figures make it."""
         largest = max((row.size for row in self.rows if row.nodes > 1), default=0)
-        # A GPU library cuts long messages into a pipeline, whose protocols are in the cost function already.
-        return (
-            _steps(64, largest) if largest > 64 and self.description.library not in ON_GPUS else np.empty(0)
-        )
+        return _steps(64, largest) if largest > 64 else np.empty(0)
 
     @cached_property
     def every(self) -> list[Figure]:
@@ -215,8 +211,7 @@ class Figures:
     def slowness(self, sizes: np.ndarray) -> np.ndarray:
         """By size and entry of the table: the seconds that a message gains where that entry rises by 1."""
         usual = self._start("latency") + self._start("message_overhead") + sizes / self._start("bandwidth")
-        knots = np.array([16, *self.message_sizes])
-        return usual[:, None] * np.array([_between(knots, size)[1:] for size in sizes])
+        return usual[:, None] * np.array([_between(self.message_sizes, size) for size in sizes])
 
     def _is_between_groups(self, name: str) -> bool:
         """Such a link, as PCIe between pairs of GPUs, reaches another share than the GPUs' own."""

@@ -13,7 +13,6 @@ from emu.calibration.fit.trials import ROUGH
 from emu.calibration.readers.measurements import Reading
 from emu.errors import CapacityError
 
-_CLEARLY = 0.8  # a less likely guess is kept only if its misfit is below this share of the other's
 _HOPELESS = 0.15
 
 
@@ -60,9 +59,11 @@ def _is_a_line(attempt: Attempt) -> bool:
 
 def _best(tried: list[Attempt]) -> Attempt:
     complete = [each for each in tried if len(each.fit.rows) == max(len(other.fit.rows) for other in tried)]
-    likeliest, *others = list(filter(_is_a_line, complete)) or complete
-    rival = min(others, key=lambda each: each.fit.misfit, default=likeliest)
-    return rival if rival.fit.misfit < _CLEARLY * likeliest.fit.misfit else likeliest
+    best, *others = list(filter(_is_a_line, complete)) or complete
+    for rival in others:
+        if rival.fit.misfit < rival.guess.must_reach * best.fit.misfit:
+            best = rival
+    return best
 
 
 def _assumptions(guess: Guess, tried: list[Attempt], reading: Reading, options: Options) -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from emu.calibration.fit.paths import SHARPNESS
-from emu.calibration.fit.priors import priors_of
+from emu.calibration.fit.priors import priors_of, weights_of
 from emu.calibration.fit.timings import Timing
 from emu.calibration.fit.trial import Trial
 from emu.calibration.fit.trials import Trials
@@ -58,12 +58,12 @@ class Solver:
         self._moved = np.flatnonzero([figure.name in free for figure in every])
         self._priors = priors_of(first.figures)
         self._usual = self._priors.usual[self._moved]
-        self._low, self._high = np.log(
-            np.array([figure[2:] for figure in every])[self._moved].T / self._usual
-        )
-        # Predictions are wanted for more nodes, so the largest runs count most.
-        nodes = np.array([row.nodes for row in rows])
-        self._weights = (nodes / nodes.max()) ** 0.25
+        bounds = np.array([figure[2:] for figure in every])
+        # A collective's passes multiply the machine's, and the bounds are for the product.
+        bounds[[figure.name.endswith(".passes") for figure in every]] /= first["passes"]
+        self._low, self._high = np.log(bounds[self._moved].T / self._usual)
+        ranks = np.array([row.ranks for row in rows])
+        self._weights = (ranks / ranks.max()) ** weights_of(first.figures).larger
         if any(not (row.call.assumed or row.call.peer) for row in rows):
             self._weights *= np.where([row.call.assumed for row in rows], _GUESSED, 1)
         # Rows of one sweep share their errors, so many of them say little more than a few.

@@ -54,14 +54,15 @@ def _stages(figures: Figures, table: bool) -> list[set[str]]:
     }
     if "bandwidth" not in own and "network_share" not in own:
         software.discard("message_time")
+    richest = (own | software) - ({"passes"} if table else set())  # which the tables then multiply
     if figures.description.has_library:
-        return [own, own | software]
+        return [own, richest]
     line = set(LINE)
     if not any(row.nodes == 1 or row.call.peer for row in rows):  # nothing tells the node from the link
         line -= {"core_bandwidth", "sync_overhead"}
     if not any(row.call.streamed for row in rows):
         line.remove("message_overhead")
-    return [own & line, own, own | software]
+    return [own & line, own, richest]
 
 
 def _can_show(figure: Figure, figures: Figures) -> bool:
@@ -70,16 +71,20 @@ def _can_show(figure: Figure, figures: Figures) -> bool:
         return False
     if figure.name in ("bandwidth", "network_share"):
         return shows_a_rate([row for row in rows if row.nodes > 1])
+    is_plain = figures.description.name is None and not figures.description.has_library
+    is_open = is_plain and not any(row.nodes == 1 or row.call.peer for row in rows)
+    if is_open and figure.key in ("passes", "core_bandwidth", "memory_bandwidth"):
+        return False  # nothing tells the node from the link
     if figure.key.endswith(("bandwidth", "share")) or figure.key == "passes":
         return shows_a_rate(rows)
     if figure.key == "call_overhead":
-        return bool(figures.collectives)
+        return bool(figures.collectives) or figures.description.has_library
     if figure.key == "call_factor":
         return figures.description.value("call_overhead") > 0
     if figure.key == "one_node_factor":  # it shows only beside the collective's rows on several nodes
         name = figure.name.partition(".")[0]
         return len({row.nodes == 1 for row in rows if row.call.collective == name and not row.call.peer}) == 2
-    if figure.key in _OF_A_STEP and figures.description.has_gpus:
+    if figure.key in _OF_A_STEP and figures.description.has_gpu_library:
         # In one node's one sweep of each collective, nothing tells a kernel's steps from its launch.
         return len({(row.shape, row.call.parameters) for row in rows}) > 1 or rows[0].nodes > 1
     return True

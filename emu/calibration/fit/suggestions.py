@@ -13,14 +13,21 @@ from emu.schedule.collectives import COLLECTIVES, Goal
 from emu.software.libraries import LIBRARIES, MPIS, NONE, ON_GPUS
 
 _BEYOND_A_CORE = 30e9  # a bus bandwidth that only GPUs reach, where a node has several ranks
-_USUAL_NIC, _USUAL_CORE, _HEADROOM = 10e9 / 8, 10e9, 1.2
+_USUAL_NIC, _HEADROOM = 10e9 / 8, 1.2
 _QUICK_STEP = 8e-6  # TCP takes longer than this for one step of a collective
+_NICS = [gbit * 1e9 / 8 for gbit in (1, 10, 25, 50, 100, 200, 400, 800, 1600)]
+_GPU_LINKS = [rate * 1e9 for rate in (32, 64, 150, 300, 450, 900)]  # PCIe, and then NVLink
 _MOST_NICS = 64
+_UNLIKELY = 0.6  # no library keeps these algorithms from short vectors to long ones
+_RING_FROM = 2**20  # libraries use a ring only for long vectors
 
 
 class Guess(NamedTuple):
     description: Description
     assumed: str  # the algorithm, or the library, of the rows that name none
+    must_reach: float = (
+        0.8  # it replaces a likelier guess only if its misfit is below this share of that one's
+    )
 
 
 def on_machine(reading: Reading, machine: Description, asked: str | None) -> Guess:
@@ -38,42 +45,46 @@ def on_machine(reading: Reading, machine: Description, asked: str | None) -> Gue
 
 def guesses(reading: Reading, asked: str | None, buffer: str | None) -> list[Guess]:
     """Without a machine: those worth trying, the likeliest first."""
-    rows, found = reading.rows, []
+    rows, logged = reading.rows, library_of(reading)
     silent = [row for row in rows if is_silent(row)]
     on_gpus = buffer == "gpu" or {each.buffer for each in rows or reading.probes} == {"gpu"}
-    libraries = _libraries(reading, asked, on_gpus)
-    descriptions = {name: _description(reading, name, on_gpus or name in ON_GPUS) for name in libraries}
+    on_gpus |= any(row.ranks_per_node != 1 and _bus_bandwidth(row) > _BEYOND_A_CORE for row in rows)
+    is_logged = asked in LIBRARIES or any(row.library for row in rows)
+    libraries = [asked] if asked in LIBRARIES else _libraries(logged, on_gpus and bool(rows))
+    described = [_description(reading, name, on_gpus or name in ON_GPUS) for name in libraries]
+    plain = [] if is_logged else [_description(reading, NONE, on_gpus)]
     if asked or not silent:
-        return [Guess(description, asked or "") for description in descriptions.values()]
-    found = [Guess(description, name) for name, description in descriptions.items() if name != NONE]
-    if all(row.collective == "allreduce" for row in silent):  # a site may have forced one algorithm
-        description = descriptions.get(NONE, found[0].description)
-        few_steps = ["tree"] if description.has_gpus else ["rabenseifner", "recursive_doubling", "tree"]
-        found += [Guess(description, algorithm) for algorithm in ("ring", *few_steps)]
-    return found
-
-
-def _libraries(reading: Reading, asked: str | None, on_gpus: bool) -> list[str]:
-    rows, logged = reading.rows, library_of(reading)
-    if asked in LIBRARIES:
-        return [asked]
-    several = any(map(is_silent, rows)) and not asked  # otherwise the MPI libraries differ too little
-    mpis = list(MPIS) if several else ["mpich"]
-    if any(row.library for row in rows):
-        return mpis if logged == "mpi" else [str(logged)]
-    if logged:  # as the name of an algorithm, which may have run on a plain cluster
-        return [logged, NONE]
-    if not rows:
-        return ["mpich"] if on_gpus else [NONE]
+        if on_gpus or is_logged:  # a textbook ring would cross one NIC, and get the rate of them all
+            return [
+                Guess(each, asked or "") for each in described[:1] + (plain if logged and not on_gpus else [])
+            ]
+        return [Guess(each, asked or "") for each in (*plain, described[0])]
+    own_choice = [Guess(each, each.library) for each in described]
+    if any(row.collective != "allreduce" for row in silent):
+        return own_choice
+    # A site may have forced one algorithm, and a vendor's library has rules that we do not know.
     if on_gpus:
-        return ["nccl"]
-    if any(row.ranks_per_node != 1 and _bus_bandwidth(row) > _BEYOND_A_CORE for row in rows):
-        return ["nccl", NONE]
-    return [*mpis, NONE, "nccl"]
+        forced = [Guess(described[0], name) for name in ("tree", "ring")]
+        return own_choice + [Guess(each, "rabenseifner") for each in plain] + forced
+    on = (plain or described)[0]
+    forced = [
+        Guess(on, "rabenseifner"),
+        Guess(on, "recursive_doubling", _UNLIKELY),
+        Guess(on, "tree", _UNLIKELY),
+    ]
+    is_long = min(row.size for row in silent) >= _RING_FROM
+    forced = [Guess(on, "ring"), *forced] if is_long else [*forced, Guess(on, "ring", _UNLIKELY)]
+    return own_choice + forced if is_logged or logged else forced + own_choice
+
+
+def _libraries(logged: str | None, on_gpus: bool) -> list[str]:
+    if logged in LIBRARIES:
+        return [logged]
+    return ["nccl"] if on_gpus and not logged else list(MPIS)
 
 
 def _description(reading: Reading, library: str, on_gpus: bool) -> Description:
-    """It states no rate: each is only where the fit starts."""
+    """Its rates are only where the fit starts, but for the likely labels of a GPU library's links."""
     across = [row for row in reading.rows if row.nodes != 1]
     probes = [probe for probe in reading.probes if probe.scope == BETWEEN_NODES and probe.pairs == 1]
     keys: dict[str, Any] = {"library": library}
@@ -87,15 +98,27 @@ def _description(reading: Reading, library: str, on_gpus: bool) -> Description:
     best = _HEADROOM * max((rate for _, rate in rates), default=0)
     is_long = any(size >= BULK for size, _ in rates)
     keys["bandwidth"] = show_rate(best if is_long else max(best, _USUAL_NIC))
-    fastest = max(map(_bus_bandwidth, reading.rows), default=0)
-    if not on_gpus and fastest > _USUAL_CORE:  # or the fit would make up for a slow core with too fast a link
-        keys |= {"core_bandwidth": show_rate(10 * fastest), "memory_bandwidth": show_rate(250 * fastest)}
+    caps = {}
+    if library in ON_GPUS and is_long:  # it chooses by labels, so those must not move while it is fitted
+        is_tree = any(row.algorithm == "tree" for row in across)  # whose inner nodes send twice as much
+        nic = _label(best / _HEADROOM * (2 if is_tree else 1), _NICS)
+        inside = [_bus_bandwidth(row) for row in reading.rows if row.ranks_per_node != 1]
+        alone = any(row.nodes == 1 for row in reading.rows)
+        link = _label(_HEADROOM * max(inside, default=0), _GPU_LINKS if alone else _GPU_LINKS[3:])
+        caps = {"bandwidth": show_rate(nic), "gpu.link_bandwidth": f"{link / 1e9:g} GB/s"}
+        keys["bandwidth"], keys["levels"][0]["link_bandwidth"] = caps.values()
     if library != NONE:
         steps = [row.seconds / (2 * (row.nodes or 1).bit_length()) for row in across]
         quickest = min([*steps, *(probe.seconds for probe in probes if probe.seconds)], default=0)
-        is_slow = library == "gloo" or (quickest > _QUICK_STEP and best < 4 * _USUAL_NIC)
+        is_slow = library == "gloo" or (
+            quickest > _QUICK_STEP and best * keys.get("nics", 1) < 4 * _USUAL_NIC
+        )
         keys["transport"] = "tcp" if is_slow else "infiniband"
-    return Description(None, keys, {})
+    return Description(None, keys, caps)
+
+
+def _label(rate: float, usual: list[float]) -> float:
+    return next((label for label in usual if label >= rate), rate)
 
 
 def _bus_bandwidth(row: Measurement) -> float:

@@ -70,7 +70,9 @@ class Trials:
         middle = run[len(run) // 2]
         paths = [[self._resized(end, middle)] for end in (run[0], run[-1])]
         small, large = Prices(self._trial.figures, [middle] * 2, paths).times(self._trial.values)
-        return abs(log(small / large))
+        # Schedules of different lengths differ in their chunks or channels, which change in steps.
+        first, last = (len(self._timed[end].plan.schedule) for end in (run[0], run[-1]))
+        return abs(log(small / large)) + abs(log(last / first)) / 3
 
     def _resized(self, timed: Timing, row: Timing) -> Path:
         return self._timed[timed].paths[-1].resized(max(row.size, 1) / max(timed.size, 1))
