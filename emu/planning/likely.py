@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from emu.results import Record, Result
+from emu.results import Record, Result, Training
 from emu.software.libraries import NONE
-from emu.software.ranges import Spent, likely
+from emu.software.ranges import PRICE_SPREAD, Spent, likely
 
 
 def spent_on(critical_path: dict[str, float]) -> Spent:
@@ -24,14 +24,16 @@ def range_of_call(result: Result) -> list[float] | None:
     return [low + lost, high + lost]
 
 
-def range_of_program(row: Record) -> list[float] | None:
-    """Its compute is taken as given. What the rest went on is not kept, so that gets the widest range."""
+def range_of_program(row: Record, on_gpus: bool) -> list[float] | None:
+    """What the time beside the compute went on is not kept, so that gets the widest range."""
     seconds, computing = getattr(row, "predicted_s", None), getattr(row, "compute_s", None)
     if row.library in (None, NONE) or seconds is None or computing is None:
         return None
     rest = min(max(seconds - computing, 0.0), seconds)
     ends = [_likely(row, spent) for spent in (Spent(rest, 0, 0), Spent(0, rest, 0), Spent(0, 0, rest))]
-    return [seconds - rest + min(low for low, _ in ends), seconds - rest + max(high for _, high in ends)]
+    priced = on_gpus and (isinstance(row, Training) or getattr(row, "peak_memory_bytes", None) is not None)
+    least, most = ((seconds - rest) * factor for factor in (PRICE_SPREAD if priced else (1, 1)))
+    return [least + min(low for low, _ in ends), most + max(high for _, high in ends)]
 
 
 def _likely(row: Record, spent: Spent, bound: float = 0.0) -> list[float]:

@@ -31,6 +31,9 @@ SPREADS = {
     "gpus": Spread(Spent(0.63, 0.71, 0.73), Spent(2.09, 1.66, 3.48)),
     "many nodes": Spread(Spent(0.45, 0.3, 0.44), Spent(2.44, 3.57, 4.13)),
 }
+# For compute that was priced on a GPU: the 5th and the 95th percentile of measured over predicted, among
+# published training steps whose source was left out of the fit. Other compute is taken as given.
+PRICE_SPREAD = 0.83, 1.43
 _ROOTED = (
     2.0  # a loop of calls with a root can be this much faster still, since one starts before the last ends
 )

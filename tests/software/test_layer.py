@@ -202,7 +202,8 @@ def test_real_ranks_pay_what_the_timer_says(cluster):
 
 def test_a_predicted_training_has_a_range():
     (run,) = emu.predict({"cluster": H100, "train": {"model": "vgg16"}})
-    assert (run.library, run.algorithm) == ("nccl", "nccl") and run.range_s[0] < run.time_s < run.range_s[1]
+    assert (run.library, run.algorithm) == ("nccl", "nccl")
+    assert run.range_s[0] < 0.85 * run.time_s and run.range_s[1] > 1.4 * run.time_s
 
 
 def test_a_links_bytes_are_those_that_were_sent():
