@@ -34,7 +34,7 @@ def outcomes(runs: Runs) -> Iterator[Column]:
     if runs.command == "diagnose":
         yield from column("measured", "measured_s", show_time)
         yield from column("expected", "time_s", show_time)
-        yield from column("likely time", "range_s", lambda ends: " to ".join(map(show_time, ends)))
+        yield from column("likely time", "range_s", _span)
         yield from column("measured over expected", _over_expected, "{:.2f}".format)
         yield from column("falls short", lambda run: run.status == "unmet", _yes, False)
         return
@@ -49,10 +49,11 @@ def outcomes(runs: Runs) -> Iterator[Column]:
         yield from column("predicted time", "predicted_s", show_time)
     yield from column("runner-up", _with_runner_up, lambda contest: contest.runner_up, False)
     yield from column("runner-up is slower by", _with_runner_up, _margin)
-    yield from column("likely time", "range_s", lambda ends: " to ".join(map(show_time, ends)))
+    yield from column("likely time", lambda run: None if _likely_step(run) else run.range_s, _span)
     yield from column("extrapolated", "extrapolated", _yes, False)
     if any(run.get("step_time_s") != run.time_s for run in runs):
         yield from column("time per step", "step_time_s", show_time)
+        yield from column("likely time per step", _likely_step, _span)
     for part in ("compute", "communication", "waiting", "idle"):
         yield from column(part, f"{part}_s", _part_of_a_time)
     yield from column("accuracy", "accuracy", "{:.1%}".format)
@@ -105,6 +106,17 @@ def profile(run: Record, most: int) -> list[Column]:
         Column(title, [_part_of_a_time(site[key]) for site in sites], True) for key, title in parts.items()
     ]
     return table if any(site["calls"] for site in sites) else []
+
+
+def _span(ends: list[float]) -> str:
+    return " to ".join(map(show_time, ends))
+
+
+def _likely_step(run: Record) -> list[float] | None:
+    step = run.get("step_time_s")
+    if not (step and run.range_s and run.time_s) or step == run.time_s:
+        return None
+    return [end * step / run.time_s for end in run.range_s]
 
 
 def _over_expected(run: Record) -> float | None:

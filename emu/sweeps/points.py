@@ -219,7 +219,7 @@ def conclude(record: Record, point: Point, *, ran: bool) -> None:
     if record.library is None:
         software = point.cluster.installed.stack()
         record.library, record.transport = software.library, software.transport
-    record.range_s = record.range_s or range_of_program(record)
+    record.range_s = record.range_s or range_of_program(record, point.cluster.installed.has_gpus)
     record.expectations = point.expect.judge(vars(record), ran)
     outcome = {entry["key"]: entry["status"] for entry in record.expectations}
     wrong = is_wrong(vars(record))

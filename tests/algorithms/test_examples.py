@@ -17,8 +17,8 @@ def test_the_study_has_its_rivals_and_one_ablation_for_each_mechanism():
     assert {result.library for result in race} == {"mpich"}
     changed = {key for line in long + short for key in line if line[key] != long[0].get(key)}
     assert changed >= {"rotate", "slice_size", "leaders", "window", "shape", "overlap", "move_root"}
-    ablated = emu.predict(study | {"cases": [{"allreduce.algorithm": long}]}, small)
-    assert {result.network_bytes for result in ablated} == {2 * 15 * 2**16}
+    ablated = emu.predict(study | {"cases": [{"cluster.nodes": 4, "allreduce.algorithm": long}]}, small)
+    assert {result.network_bytes for result in ablated} == {2 * 3 * 2**16}
 
 
 def test_the_users_example_is_proved_and_its_ring_ties_with_ours():
