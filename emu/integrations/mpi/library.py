@@ -29,9 +29,9 @@ for _chapter in pkgutil.iter_modules(chapters.__path__, f"{chapters.__name__}.")
 
 # What MPICH's mpi_f08 expects of its library, beside the functions
 _F08_VARIABLES = [
-    *(f"MPIR_F08_MPI_{name}" for name in ("BOTTOM", "IN_PLACE", "STATUS_IGNORE_OBJ", "STATUSES_IGNORE_OBJ")),
-    *(f"MPIR_C_MPI_{name}" for name in ("UNWEIGHTED", "WEIGHTS_EMPTY")),
+    f"MPIR_F08_MPI_{name}" for name in ("BOTTOM", "IN_PLACE", "STATUS_IGNORE_OBJ", "STATUSES_IGNORE_OBJ")
 ]
+_QUESTIONS = {"MPI_Comm_rank": 1, "MPI_Comm_size": 2, "MPI_Comm_test_inter": 3}  # the doors keep the answers
 _entries: list[bindings.Entry] = []  # the doors hold no references of their own
 
 
@@ -41,6 +41,7 @@ class _Slot(ctypes.Structure):
         ("run", ctypes.c_void_p),
         ("count", ctypes.c_int),
         ("ints", ctypes.c_uint),
+        ("question", ctypes.c_int),
     ]
 
 
@@ -85,6 +86,7 @@ def _fill_slot(address: int) -> int:
     entry = bindings.entry(name, _report) or bindings.Entry(partial(_refuse, name), 0, 0)
     _entries.append(entry)
     slot.count, slot.ints, slot.run = entry.count, entry.ints, id(entry.run)
+    slot.question = _QUESTIONS.get(name, 0)
     return 0
 
 

@@ -83,4 +83,5 @@ def _predefine_all() -> None:
 
 
 _predefine_all()
+PREDEFINED["C_FLOAT_COMPLEX"].name = "MPI_C_COMPLEX"  # as the real libraries call it
 BYTE = PREDEFINED["BYTE"]

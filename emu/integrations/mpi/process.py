@@ -86,6 +86,11 @@ def abort(text: str, status: int = 1) -> NoReturn:
     world.abort(text, status)
 
 
+def forget_answers() -> None:
+    """Those that the doors keep about communicators."""
+    ctypes.c_long.in_dll(ctypes.pythonapi, "emu_era").value += 1
+
+
 def called_by_futures() -> bool:
     """Whether mpi4py.futures made this call for its own purposes, and not a task that it runs."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))

@@ -89,7 +89,7 @@ def copy_attributes(old: Owner, new: Owner) -> None:
         if key.copy.address:
             _call(key, key.copy, old, [key.state, value], copied, keep)
         if keep:
-            new.attributes[key] = copied.value
+            _keep_value(new, key, copied.value)
 
 
 def delete_attributes(owner: Owner) -> None:
@@ -101,12 +101,19 @@ def _delete(owner: Owner, key: AttributeKey) -> None:
     require(not key.predefined, ErrorClass.KEYVAL, "a predefined attribute cannot be changed")
     if key in owner.attributes and key.delete.address:
         _call(key, key.delete, owner, [owner.attributes[key], key.state])
-    owner.attributes.pop(key, None)
+    if owner.attributes.pop(key, None) is not None:
+        key.release()
 
 
 def _set(owner: Owner, key: AttributeKey, value: int) -> None:
     _delete(owner, key)
+    _keep_value(owner, key, value)
+
+
+def _keep_value(owner: Owner, key: AttributeKey, value: int) -> None:
+    """A key that the program frees lasts as long as any attribute has it."""
     owner.attributes[key] = value
+    key.give()
 
 
 def _get_in_fortran(owner: Owner, key: AttributeKey) -> tuple[int, bool]:
@@ -172,20 +179,6 @@ _offer(
     {"comm": MpiComm},
     OldLong,
 )
-
-
-def _of_open_mpi(what: str) -> list[str]:
-    return [f"OMPI_C_MPI_{kind}{what}_FN" for kind in ("", "COMM_", "TYPE_", "WIN_")]
-
-
-@named("MPIR_Dup_fn", *_of_open_mpi("DUP"))
-def _keep(owner: Ignored, key: int, state: Long, value: Long) -> tuple[Long, bool]:
-    return value, True
-
-
-@named(*_of_open_mpi("NULL_COPY"), *_of_open_mpi("NULL_DELETE"))
-def _do_nothing() -> None:
-    pass
 
 
 @named("MPII_Keyval_set_proxy")

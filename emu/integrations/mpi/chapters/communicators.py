@@ -144,6 +144,7 @@ def comm_free(handle: Handles[MpiComm]) -> None:
     delete_attributes(comm)
     comm.leave()
     handle[0] = comm.release()
+    process.forget_answers()
 
 
 @function

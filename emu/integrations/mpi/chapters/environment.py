@@ -71,6 +71,7 @@ def finalize() -> None:
     MpiComm.of(PREDEFINED_COMMS[WORLD].handle)  # which fails unless MPI is running
     wind_up()
     process.running = False
+    process.forget_answers()
 
 
 @function

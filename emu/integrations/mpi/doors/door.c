@@ -9,6 +9,7 @@ long PyLong_AsLong(void *);
 int strcmp(const char *, const char *), dprintf(int, const char *, ...);
 
 void *const MPI_UNWEIGHTED = (void *)2, *const MPI_WEIGHTS_EMPTY = (void *)3;
+void *MPIR_C_MPI_UNWEIGHTED = (void *)2, *MPIR_C_MPI_WEIGHTS_EMPTY = (void *)3;
 void *MPI_F_STATUS_IGNORE, *MPI_F_STATUSES_IGNORE, *MPI_F08_STATUS_IGNORE, *MPI_F08_STATUSES_IGNORE;
 int mpipriv1_[3]; /* MPICH's common block with MPI_BOTTOM, MPI_IN_PLACE and MPI_STATUS_IGNORE */
 
@@ -16,6 +17,7 @@ void *emu_fill_slot; /* a Python function */
 __thread Thread emu_self;
 int emu_is_measured, emu_cores = 1, emu_has_executable;
 double emu_rate;
+long emu_era = 1; /* it goes up whenever a communicator stops being valid */
 static Thread *main_thread;
 static double reading_cost;
 static double known_time = -1; /* the emulated time when work was last handed over, if we have asked since */
@@ -83,8 +85,7 @@ static long answer_early(Slot *slot, long first) {
     return 1;
 }
 
-long emu_enter(Slot *slot, long first, va_list *rest, void *caller) {
-    if (!emu_fill_slot) return answer_early(slot, first);
+static long enter_python(Slot *slot, long first, va_list *rest, void *caller) {
     Thread *self = &emu_self;
     self->depth++;
     double work = emu_is_measured ? work_done(1) : 0;
@@ -112,6 +113,21 @@ long emu_enter(Slot *slot, long first, va_list *rest, void *caller) {
     }
     self->depth--;
     return result;
+}
+
+/* mpi4py asks for a communicator's rank, size and kind around every collective, so the last answers are kept. */
+long emu_enter(Slot *slot, long first, va_list *rest, void *caller) {
+    static __thread struct { long comm, era; int value; } kept[3];
+    if (!emu_fill_slot) return answer_early(slot, first);
+    if (!slot->question) return enter_python(slot, first, rest, caller);
+    __typeof__(*kept) *known = &kept[slot->question - 1];
+    long comm = slot->ints & 1 ? (int)first : first, era = emu_era, error = 0;
+    va_list again;
+    va_copy(again, *rest);
+    int *answer = va_arg(again, int *);
+    if (answer && known->comm == comm && known->era == era) *answer = known->value;
+    else if (!(error = enter_python(slot, first, rest, caller))) *known = (__typeof__(*kept)){comm, era, *answer};
+    return error;
 }
 
 long emu_call(Slot *slot, void *caller, long first, ...) {

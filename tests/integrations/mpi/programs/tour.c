@@ -76,7 +76,12 @@ static void calls(void) {
     MPI_Comm_dup(WORLD, &copy);
     MPI_Comm_set_errhandler(copy, MPI_ERRORS_RETURN);
     MPI_Error_class(MPI_Send(got, 1, MPI_INT, size, 0, copy), &class);
+    MPI_Comm stale = copy;
+    MPI_Comm_rank(copy, &count);
     MPI_Comm_free(&copy);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    CHECK(count == rank && MPI_Comm_rank(stale, &count) != MPI_SUCCESS);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
     CHECK(class == MPI_ERR_RANK && deleted == 7 && copy == MPI_COMM_NULL);
 
     MPI_Win window;
