@@ -88,6 +88,8 @@ class Launch:
         job.wire = None if settings.wire is None else settings.precision().wire.name
         cores = self.conditions.machine.settings.cores_per_rank
         start = partial(spawn, work if isinstance(work, Script) else None, cores)
+        if cores > 1 and not (isinstance(work, Script) and work.host):
+            job.warnings.append("cores_per_rank is for compiled programs: Python's libraries get one thread")
         while True:
             lost = self.conditions.now - began
             try:
