@@ -49,6 +49,8 @@ class Description:
         for key, label in given.get("rated", {}).items():  # an earlier calibration kept the labels there
             level, _, key = _RATED.get(key, key).rpartition(".")
             (levels.get(level, {}) if level else keys)[key] = label
+        if settings.rated and "rated" not in given:  # a preset's GPU whose link is slowed stays that GPU
+            keys["rated"] = {key: f"{rate!r} B/s" for key, rate in settings.rated.items()}
         keys |= {"levels": list(levels.values())} if levels else {}
         keys |= {"library": settings.installed.library}
         if settings.node_file:

@@ -143,7 +143,8 @@ class Figures:
     def message_sizes(self) -> np.ndarray:
         """Those at which a message may be slower than the machine's own figures make it."""
         largest = max((row.size for row in self.rows if row.nodes > 1), default=0)
-        return _steps(64, largest) if largest > 64 else np.empty(0)
+        # The protocols of a GPU library are in the cost function already.
+        return _steps(64, largest) if largest > 64 and not self.description.has_gpu_library else np.empty(0)
 
     @cached_property
     def every(self) -> list[Figure]:

@@ -38,14 +38,7 @@ class Weights(NamedTuple):
 
 ON_CPUS = Weights()
 ON_GPUS = Weights(
-    call=0.1,
-    sync=0.3,
-    each=0.04,
-    latency_factor=0.3,
-    passes=0.25,
-    smooth_passes=0.08,
-    message_time=0.1,
-    larger=0.25,
+    call=0.1, sync=0.3, each=0.04, latency_factor=0.3, passes=0.25, smooth_passes=0.08, larger=0.25
 )
 FACTORS = ("call_factor", "sync_factor", "latency_factor", "one_node_factor")
 _KINDS = {

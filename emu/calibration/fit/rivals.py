@@ -30,18 +30,14 @@ def best_of(
     several = len({(row.nodes, row.ranks_per_node) for row in reading.rows}) > 1
     for guess in guesses if len(guesses) > 1 else ():
         # On one shape a table can make any guess fit, so a closer fit would prove nothing.
-        is_moot = bool(tried) and not several and tried[0].fit.misfit < _HOPELESS
-        if is_moot and (guess.description.has_library or guess.assumed != guesses[0].assumed):
-            continue
+        if tried and not several and tried[0].fit.misfit < _HOPELESS:
+            break
         rows = rows_of(reading, guess.description, guess.assumed, options)
         try:
-            attempt = Attempt(guess, rows, fit(rows.timings, guess.description, table, progress, ROUGH))
+            tried.append(Attempt(guess, rows, fit(rows.timings, guess.description, table, progress, ROUGH)))
         except CapacityError:
             if not tried:
                 raise
-            continue
-        if not is_moot or _is_a_line(attempt):
-            tried.append(attempt)
     guess = _best(tried).guess if tried else guesses[0]
     rows = rows_of(reading, guess.description, guess.assumed, options)
     rows.notes[:0] = _assumptions(guess, tried, reading, options)
