@@ -24,9 +24,11 @@ WITH_CODE = [(page, language) for page in PAGES for language in ("python", "sh")
 @pytest.mark.parametrize(("page", "language"), WITH_CODE, ids=lambda value: getattr(value, "name", value))
 def test_code_runs(page, language, tmp_path):
     code = "\n".join(blocks(page, language))
-    if "mpi4py" in code:
+    if "mpicc" in code and not shutil.which("mpicc"):
+        pytest.skip("it needs an MPI compiler")
+    if re.search("mpi4py|mpicc", code):
         pytest.importorskip("ziglang")
-    if "ddp" in code:
+    if re.search(r"torch|(ddp|fsdp|transformer)\.py", code):
         pytest.importorskip("torch")
     shutil.copytree(SCENARIOS, tmp_path / "scenarios")
     (tmp_path / "page").write_text(code)
