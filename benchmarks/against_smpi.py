@@ -1,6 +1,6 @@
 """Whole `emu` commands against whole `smpirun` commands, for one all-reduce. Needs SimGrid's SMPI.
 
-Give any of `run`, `run3`, `ring`, `rabenseifner` and `tune` for those cases alone.
+Give any of `run`, `run3`, `ring`, `rabenseifner`, `unfolded`, `uneven` and `tune` for those cases alone.
 """
 
 import json
@@ -18,6 +18,8 @@ CASES = {
     "run3": ("run", 8, 4, "ring", "lr", 4 * 2**20, 3, 9),
     "ring": ("predict", 128, 8, "ring", "lr", 16 * 1024, 1, 1),
     "rabenseifner": ("predict", 512, 8, "rabenseifner", "rab_rdb", 16 * 1024, 1, 1),
+    "unfolded": ("predict", 128, 8, "ring", "lr", 16 * 1024, 1, 1),  # with run.symmetry = "off"
+    "uneven": ("predict", 499, 8, "rabenseifner", "rab_rdb", 16 * 1024, 1, 1),  # no two nodes are alike
     "tune": ("tune", 128, 8, "auto", "lr", 16 * 1024, 1, 1),
 }
 PROGRAM = """
@@ -56,6 +58,8 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or CASES:
         command, nodes, per_node, ours, theirs, size, iterations, repeats = CASES[name]
         words = emu_command(command, nodes, per_node, ours, size, f"run.iterations={iterations}")
+        if name == "unfolded":
+            words.append("--set=run.symmetry=off")
         if command == "tune":  # 20 sizes, against SMPI's one
             words.append(f"--set=allreduce.size={[2**power for power in range(7, 27)]}")
         assert (
@@ -66,6 +70,6 @@ if __name__ == "__main__":
             pairs = [(timed(words)[0], timed(peer, folder)[0]) for _ in range(repeats)]
         emu_s, smpi_s = map(statistics.median, zip(*pairs, strict=True))
         print(
-            f"emu {command}, {ours} on {nodes} x {per_node}, {size >> 10} KiB, {iterations} times: "
-            f"{emu_s:.2f} s; SMPI {smpi_s:.2f} s; ours over theirs {emu_s / smpi_s:.3f}"
+            f"{name}: emu {command}, {ours} on {nodes} x {per_node}, {size >> 10} KiB, {iterations} times: "
+            f"{emu_s:.2f} s; SMPI {smpi_s:.2f} s; theirs over ours {smpi_s / emu_s:.2f}"
         )

@@ -19,8 +19,7 @@ def pairwise(group: Group, data: View, counts: np.ndarray) -> None:
     source = to[::-1]
     group.exchange(sent[to], to, received[source], source)
     move(group, kept[me], sent[me], two_passes=True)
-    for peer in source.tolist():
-        group._put_back(kept[peer], received[peer])
+    group._put_back(kept[source], received[source])
 
 
 def symmetry(context: Context) -> Symmetry:

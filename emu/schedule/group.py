@@ -273,8 +273,11 @@ class Group:
 
     def copy(self, into: View | Blocks, source: View | Blocks) -> None:
         """Overwrite one view of this node with another. Given blocks of two buffers, each with its like."""
+        self._copy(into, source, 0)
+
+    def _copy(self, into: View | Blocks, source: View | Blocks, tag: int) -> None:
         if not (isinstance(into, Blocks) and isinstance(source, Blocks)):
-            self._local(ops.COPY, _view(into), _view(source))
+            self._local(ops.COPY, _view(into), _view(source), tag)
             return
         if into.whole.buffer == source.whole.buffer or not np.array_equal(into.counts, source.counts):
             raise ValueError("blocks are copied between two buffers, and into blocks of the same lengths")
@@ -282,7 +285,7 @@ class Group:
         recorder.make_room(self._me, int(used.sum()))
         rows = np.empty((np.count_nonzero(used), WIDTH), np.int64)
         views = (into.whole.buffer, into.whole.start, source.whole.buffer, source.whole.start)
-        rows[:] = (ops.COPY, self._me, self._lane, self._me, 0, 0, *views, recorder.site(), self._nic)
+        rows[:] = (ops.COPY, self._me, self._lane, self._me, tag, 0, *views, recorder.site(), self._nic)
         rows[:, 5] = into.counts[used]
         rows[:, 7] += into.starts[used]
         rows[:, 9] += source.starts[used]
@@ -294,9 +297,9 @@ class Group:
             raise ValueError("stage works within one rank's own memory: between ranks, use copy")
         self._local(ops.COPY, into, source, ops.STAGED)
 
-    def _put_back(self, into: View, source: View) -> None:
+    def _put_back(self, into: View | Blocks, source: View | Blocks) -> None:
         """A copy that a library is spared if it is given a second buffer for the result."""
-        self._local(ops.COPY, into, source, ops.PUT_BACK)
+        self._copy(into, source, ops.PUT_BACK)
 
     def reduce(self, into: View, source: View) -> None:
         """Combine one view of this node into another."""
