@@ -8,11 +8,13 @@ docs/studies/training.md describes the table. All rows take ten minutes. With --
 import argparse
 import csv
 import json
+from collections import Counter
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 from typing import Any
 
 import emu
+from emu.gpu.prices import SUSTAINED
 
 SCRIPT = Path(__file__).with_name("training_script.py")
 UNPUBLISHED = "H100-500W"  # its peak is taken to be a full H100's
@@ -33,6 +35,8 @@ MACHINES: dict[str, dict[str, Any]] = {
         ],
     },
 }
+# The shares of a block's products, and of its attention, that are done again.
+AGAIN = {"none": (0, 0), "full": (1, 1), "selective_layer": (0.5, 0.5), "selective_op": (0.5, 0)}
 Row = dict[str, Any]
 
 
@@ -60,13 +64,54 @@ def predict(row: Row) -> dict[str, float]:
     seconds, before = run.step_time_s, run.step_times_s[-2]
     if batches > steps[-1]:
         seconds += (batches - steps[-1]) * (seconds - before) / (steps[-1] - steps[-2])
-    exposed = (run.communication_s + run.waiting_s) / run.time_s
-    return {"step_s": seconds, "memory_gib": run.peak_memory_bytes / 2**30, "exposed": exposed}
+    memory = {"allocated_gib": run.peak_memory_bytes / 2**30, "reserved_gib": run.peak_reserved_bytes / 2**30}
+    return {"step_s": seconds} | memory
 
 
-def summary(name: str, errors: list[float]) -> str:
-    sizes = [abs(error) for error in errors]
-    return f"| {name} | {len(errors)} | {median(sizes):.1%} | {min(errors):+.0%} to {max(errors):+.0%} |"
+def seconds_at_peak(row: Row) -> float:
+    """Of one GPU's products in a step. They are the part of it that `SUSTAINED` scales."""
+    width, down = row["hidden"], row["hidden"] * row["ffn"]
+    weights = 2 * width * row["head_dim"] * (row["heads"] + row["kv_heads"]) + down * (
+        2 + (row["mlp"] == "gated")
+    )
+    products, attention = AGAIN[row["recompute"]]  # a block's last product is never needed again
+    layer = 6 * weights + 2 * products * (weights - down) + 2 * row["seq_len"] * width * (3.5 + attention)
+    tokens = row["global_batch"] * row["seq_len"] / row["gpus"]
+    peak = 312e12 if row["gpu"].startswith("A100") else 989e12
+    return tokens * (row["layers"] * layer + 6 * width * row["vocab"]) / peak
+
+
+def error(row: Row, sustained: float) -> float:
+    seconds = row["predicted"] + seconds_at_peak(row) * (1 / sustained - 1 / SUSTAINED)
+    return seconds / float(row["step_s"]) - 1
+
+
+def fit(rows: list[Row]) -> float:
+    """Each source counts the same, however many rows it has."""
+    weight = Counter(row["source"] for row in rows)
+    shares = [percent / 100 for percent in range(50, 101)]
+    return min(shares, key=lambda share: sum(abs(error(row, share)) / weight[row["source"]] for row in rows))
+
+
+def summary(name: str, rows: list[Row]) -> str:
+    errors, shipped = [row["held_out"] for row in rows], [error(row, SUSTAINED) for row in rows]
+    medians = " | ".join(f"{median(map(abs, each)):.1%}" for each in (errors, shipped))
+    return f"| {name} | {len(rows)} | {min(errors):+.0%} to {max(errors):+.0%} | {medians} |"
+
+
+def report(rows: list[Row]) -> None:
+    known = [row for row in rows if row["gpu"] != UNPUBLISHED]
+    for source in {row["source"] for row in rows}:
+        share = fit([row for row in known if row["source"] != source])
+        for row in (row for row in rows if row["source"] == source):
+            row["held_out"] = error(row, share)
+    print("\n| Source and GPU | Rows | Errors, left out | Their median | As shipped |\n" + "| --- " * 5 + "|")
+    for kind in dict.fromkeys((row["source"], row["gpu"]) for row in rows):
+        print(summary(", ".join(kind), [row for row in rows if (row["source"], row["gpu"]) == kind]))
+    print(summary(f"All but the {UNPUBLISHED}", known))
+    low, *_, high = quantiles((1 / (1 + row["held_out"]) for row in known), n=20)
+    print(f"\nNine steps in ten took {low:.2f} to {high:.2f} times the prediction.")
+    print(f"All sources together give SUSTAINED = {fit(known)}; emu/gpu/prices.py has {SUSTAINED}.")
 
 
 def main() -> None:
@@ -76,22 +121,19 @@ def main() -> None:
     parser.add_argument("--keep", type=Path)
     options = parser.parse_args()
     kept = json.loads(options.keep.read_text()) if options.keep and options.keep.exists() else {}
-    groups: dict[str, list[float]] = {}
-    for row in read(options.table):
-        if options.only and row["id"] not in options.only:
-            continue
+    rows = [row for row in read(options.table) if not options.only or row["id"] in options.only]
+    for row in rows:
         found = kept[row["id"]] = kept.get(row["id"]) or predict(row)
         if options.keep:
             options.keep.write_text(json.dumps(kept))
-        error = found["step_s"] / float(row["step_s"]) - 1
-        memory = f", {found['memory_gib']:.1f} GiB for {row['memory_gib']}" if row["memory_gib"] else ""
+        row["predicted"] = found["step_s"]
         shape = f"{row['model']} on {row['gpus']} {row['gpu']}, {row['seq_len']} tokens"
-        print(f"{row['id']} {shape}: {error:+.1%}, {found['exposed']:.0%} exposed{memory}", flush=True)
-        for name in [f"{row['source']}, {row['gpu']}"] + ([] if row["gpu"] == UNPUBLISHED else ["all"]):
-            groups.setdefault(name, []).append(error)
-    print("\n| Source and GPU | Rows | Median error | Errors |\n| --- | --- | --- | --- |")
-    for name in sorted(groups, key=lambda name: (name == "all", name)):
-        print(summary(name if name != "all" else f"All but the {UNPUBLISHED}", groups[name]))
+        print(f"{row['id']} {shape}: {error(row, SUSTAINED):+.1%}", flush=True)
+        if row["memory_gib"]:
+            memory = f"{found['allocated_gib']:.1f} GiB allocated and {found['reserved_gib']:.1f} reserved"
+            print(f"     {memory}, for {row['memory_gib']} published")
+    if not options.only:
+        report(rows)
 
 
 if __name__ == "__main__":

@@ -79,8 +79,9 @@ class Launches:
         """An optimizer's step ends here."""
         self._add(STEP, stream)
 
-    def memory(self, peak: int) -> None:
-        self._add(MEMORY, peak)
+    def memory(self, allocated: int, reserved: int) -> None:
+        """Their peaks so far."""
+        self._add(MEMORY, allocated, reserved)
 
     def synchronize(self, *marks: Mark) -> None:
         """The host waits for these marks, or with none for all streams."""
@@ -115,3 +116,8 @@ class Launches:
             self._unsynchronized.add(self._stream)
         self._stream, self._kernels = NO_STREAM, 0
         self._host = self._seconds = self._least = 0.0
+
+
+def seconds_of(order: Order) -> float:
+    """That its kernels need of the GPU."""
+    return order[4] if order[0] == RUN else 0.0

@@ -29,6 +29,7 @@ class _Host:
     held_since: float = inf
     charged_until: float = 0.0
     peak_memory: int = 0
+    peak_reserved: int = 0
 
 
 class GpuLedger(Ledger):
@@ -53,6 +54,7 @@ class GpuLedger(Ledger):
         for rank, host in self._hosts.items():
             job.ranks[rank].peak_memory_bytes = host.peak_memory
         job.peak_memory_bytes = max(host.peak_memory for host in self._hosts.values())
+        job.peak_reserved_bytes = max(host.peak_reserved for host in self._hosts.values())
         ends = [host.streams.step_ends for host in self._hosts.values() if host.streams.step_ends]
         latest = [self.start, *map(max, zip(*ends, strict=False))] if ends else []
         job.step_times_s = [end - before for before, end in pairwise(latest)]
@@ -82,7 +84,7 @@ class GpuLedger(Ledger):
             elif kind == launches.ROUTE:
                 host.route = order[0]
             elif kind == launches.MEMORY:
-                host.peak_memory = order[0]
+                host.peak_memory, host.peak_reserved = order
             elif kind == launches.SYNC:
                 host.sync, host.awaited = Hold(host.calls, thread=account.thread), order[0]
                 account.holds[account.thread], host.held_since = host.sync, clock

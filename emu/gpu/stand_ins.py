@@ -20,6 +20,7 @@ from emu.ledger.records import SEND, Form
 from emu.machine.model import Machine
 from emu.planning.plan import Plan
 from emu.planning.planner import Planner
+from emu.results import Job
 from emu.timing import compiled
 from emu.timing.costs import Costs
 from emu.timing.timeline import play
@@ -43,9 +44,14 @@ class StandInLedger(GpuLedger):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._planner = Planner()
+        self._call_spans: list[tuple[int, str, float, float]] = []
         self._costs: dict[Hashable, CallCost] = {}
         self._known: dict[Form, CallCost] = {}
         self._present: dict[Call, list[Entry]] = defaultdict(list)
+
+    def describe(self, job: Job) -> None:
+        super().describe(job)
+        job.call_spans = self._call_spans
 
     def _ranks_in(self, call: Call) -> int:
         members = call.members
@@ -80,6 +86,8 @@ class StandInLedger(GpuLedger):
         end = self.now + self.cost(call).seconds
         for entry in entries:
             self.at(end, entry.rank, partial(self._end, entry))
+            if self.keep:
+                self._call_spans.append((entry.rank, str(entry), self.now, end))
 
     def _end(self, entry: Entry) -> None:
         entry.ended = self.now

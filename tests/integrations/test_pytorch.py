@@ -403,3 +403,31 @@ dist.init_process_group("gloo")
     with emu.Cluster(1, clock="virtual") as cluster:
         job = cluster.exec(write(tmp_path, script, "script.py"))
     assert job.ranks[0].stdout.splitlines() == ["the script's finalizers run", "torch's operators stay: True"]
+
+
+def test_a_repeated_call_does_what_its_first_time_did(cluster):
+    def program(comm):
+        dist.init_process_group("gloo")
+        pair, seen = dist.new_group([2, 0], sort_ranks=False), []
+        for step in range(3):
+            total, most = torch.full((2, 2), step + comm.rank), torch.tensor(comm.rank == step)
+            dist.all_reduce(total)
+            dist.all_reduce(most, op=dist.ReduceOp.MIN)
+            if comm.rank == 2:
+                dist.send(torch.full((3 - step // 2,), step + 0.5), 0, pair)
+            if comm.rank == 0:
+                seen.append(
+                    (dist.recv(got := torch.zeros(3), 2, pair), got.tolist(), total[1, 1].item(), most.item())
+                )
+        with torch.profiler.profile() as profile:
+            dist.all_reduce(total)
+        return seen, any(event.name == "gloo:all_reduce" for event in profile.events())
+
+    seen, profiled = cluster.run(program)[0]
+    assert (
+        seen == [(2, [0.5] * 3, 3, False), (2, [1.5] * 3, 6, False), (2, [2.5, 2.5, 0], 9, False)]
+        and profiled
+    )
+    assert all(
+        site["site"].startswith("test_pytorch.py") for site in cluster.last_job.profile if site["calls"]
+    )

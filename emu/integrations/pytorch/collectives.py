@@ -40,6 +40,13 @@ class GroupCalls(Messages):
             self.comm, ranks, f"{self._name} {name}", self.library.name, timeout, self._feedback
         )
 
+    def is_idle(self) -> bool:
+        return not self._unwaited
+
+    def is_plain(self) -> bool:
+        """Whether a call needs nothing but its tensor and its arguments."""
+        return not self._feedback and self.seconds(self.timeout) is None
+
     def shut_down(self) -> None:
         for work in list(self._unwaited):
             work.exception()

@@ -17,7 +17,7 @@ import torch
 import torch.distributed as dist
 
 from emu.errors import EmuError
-from emu.integrations.pytorch import watching
+from emu.integrations.pytorch import repeats, watching
 from emu.integrations.pytorch.collectives import GroupCalls
 from emu.integrations.pytorch.compiler import not_compiled
 from emu.integrations.pytorch.cuda import device
@@ -72,14 +72,17 @@ class EmulatedGroup(dist.ProcessGroup):
     _start_coalescing = _lacking("_coalescing_manager with a device")
 
     def shutdown(self) -> None:
+        repeats.forget()
         for calls in self._every:
             calls.shut_down()
 
     def abort(self) -> None:
+        repeats.forget()
         for calls in self._every:
             calls.comm.free()
 
     def set_timeout(self, timeout: timedelta) -> None:
+        repeats.forget()
         for calls in self._every:
             calls.timeout = timeout
 

@@ -37,18 +37,23 @@ class Messages:
 
     def send(self, tensors: list[Tensor], target: int, tag: int) -> EmulatedWork:
         title = self._begin_message("send", tensors, target, tag)
-        handle = self.library.for_message(tag).send(array_of(tensors[0]), target, self._tag(tag), wait=False)
+        handle = self.library.for_message(tag).send(
+            array_of(tensors[0]), target, self.library.tag_of(tag), wait=False
+        )
         return self._work(title, [handle], tensors, lambda _: None, self._unwaited_messages)
 
     def recv(self, tensors: list[Tensor], source: int | None, tag: int) -> EmulatedWork:
         title = self._begin_message("recvAnySource" if source is ANY else "recv", tensors, source, tag)
         array_of(tensors[0])  # refuses now what could not be filled later
-        handle, site = self.library.for_message(tag).receive(source, self._tag(tag), wait=False), call_site()
+        handle, site = (
+            self.library.for_message(tag).receive(source, self.library.tag_of(tag), wait=False),
+            call_site(),
+        )
         return self._work(
             title,
             [handle],
             tensors,
-            lambda got: self._deliver(got, tensors[0], site),
+            lambda got: self.deliver(got, tensors[0], site),
             self._unwaited_messages,
         )
 
@@ -56,9 +61,6 @@ class Messages:
         if not self.library.is_gloo:
             self.library.objects("refuses recv without a source")
         return self.recv(tensors, ANY, tag)
-
-    def _tag(self, tag: int) -> int:
-        return tag if self.library.is_gloo else 0
 
     def _begin_message(self, call: str, tensors: list[Tensor], peer: int | None, tag: int) -> str:
         if tag < 0 and self.library.is_gloo:
@@ -70,7 +72,7 @@ class Messages:
             self.library.objects("refuses a message from a rank to itself")
         return self.library.announce(call, tensors)
 
-    def _deliver(self, message: np.ndarray, tensor: Tensor, site: str) -> None:
+    def deliver(self, message: np.ndarray, tensor: Tensor, site: str) -> None:
         """As in Gloo, the bytes go to the front of the tensor, whatever its type."""
         into = array_of(tensor)
         if message.nbytes > into.nbytes:

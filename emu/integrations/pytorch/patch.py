@@ -19,7 +19,7 @@ import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
 from emu.errors import EmuError
-from emu.integrations.pytorch import children, hook, watching, work
+from emu.integrations.pytorch import children, hook, repeats, watching, work
 from emu.integrations.pytorch.collectives import GroupCalls
 from emu.integrations.pytorch.cuda import device
 from emu.integrations.pytorch.group import EmulatedGroup, take_operators
@@ -68,6 +68,7 @@ def _offer_nccl() -> None:
 def _destroy_groups() -> bool:
     """Returns whether the job has had any."""
     work.forget()
+    repeats.forget()
     try:
         if dist.is_initialized():
             dist.destroy_process_group()
@@ -89,6 +90,7 @@ def _apply() -> None:
     # torch logs NCCL's version with every error of such a group, which must not replace that error.
     vars(torch._C).update(_nccl_version=lambda: 2 << 32 | 29 << 16 | 2, _nccl_version_suffix=lambda: b"")
     take_operators()
+    repeats.patch()
     work.patch_futures()
     work.patch_reducer()
     children.patch()

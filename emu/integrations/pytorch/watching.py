@@ -60,6 +60,10 @@ def after_call(library: Library, call: str, watch: Watch | None, work: Any) -> N
         _watches.drop(watch)
 
 
+def is_idle() -> bool:
+    return not _watches.open
+
+
 def finish_on_gpu() -> None:
     """A script that waits for its whole GPU has waited for every call there."""
     for work in [work for work in _works.values() if work.is_on_gpu]:

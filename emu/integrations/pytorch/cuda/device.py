@@ -12,6 +12,7 @@ import torch
 
 from emu.common.units import show_size
 from emu.errors import EmuError
+from emu.gpu.allocator import Block, Cache
 from emu.gpu.launches import NO_STREAM, Launches, Mark, Order
 
 if TYPE_CHECKING:
@@ -28,23 +29,32 @@ current: Device | None = None  # None on a machine without GPUs
 class Allocation:
     """The mark on a storage that is on the GPU. It lives as long as the storage does."""
 
-    __slots__ = ("memory", "size", "where")
+    __slots__ = ("block", "memory", "size", "where")
 
     def __init__(self, memory: Memory, where: torch.device) -> None:
         self.memory, self.where, self.size = memory, where, 0
+        self.block: Block | None = None
 
     def resize(self, size: int) -> None:
         size = -(-size // _BLOCK) * _BLOCK
-        self.memory.change(size - self.size)
-        self.size = size
+        if size != self.size:
+            self.memory.change(size - self.size)
+            if self.block:
+                self.memory.cache.freed.append(self.block)
+            self.size, self.block = (
+                size,
+                self.memory.cache.take(size, get().selected.stream) if size else None,
+            )
 
     def __del__(self) -> None:
-        self.memory.allocated -= self.size
+        if self.block:
+            self.memory.allocated -= self.size
+            self.memory.cache.freed.append(self.block)
 
 
 class Memory:
     def __init__(self, limit: int | None) -> None:
-        self.limit = limit
+        self.limit, self.cache = limit, Cache(limit)
         self.allocated = self.peak = 0
         self.most = 0  # a peak that the script cannot reset
 
@@ -135,7 +145,7 @@ class Device:
         self.launches.host(seconds)
 
     def end(self) -> None:
-        self.launches.memory(self.memory.most)
+        self.launches.memory(self.memory.most, self.memory.cache.most)
         self.launches.synchronize()
 
 

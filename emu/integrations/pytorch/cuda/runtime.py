@@ -117,7 +117,6 @@ def _count_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
         _first_optimizer = _first_optimizer or id(optimizer)
         if id(optimizer) == _first_optimizer:
             gpu.launches.step(gpu.selected.stream)
-            gpu.launches.memory(gpu.memory.most)
             after_step()
 
 
@@ -192,29 +191,36 @@ def _capacity() -> int:
 
 def _patch_memory() -> None:
     def statistics(_index: int) -> dict[str, Any]:
-        """Nothing is cached here, so as much is reserved as is in use."""
         memory = device.get().memory
-        own = {"all": {"current": memory.allocated, "peak": memory.peak}}
-        sizes = {f"{kind}_bytes": own for kind in ("allocated", "reserved", "active", "requested")}
+        used = {"all": {"current": memory.allocated, "peak": memory.peak}}
+        sizes = {f"{kind}_bytes": used for kind in ("allocated", "active", "requested")}
+        sizes["reserved_bytes"] = {"all": {"current": memory.cache.reserved, "peak": memory.cache.peak}}
         return sizes | {"num_alloc_retries": 0, "num_ooms": 0}
 
     def reset_peak(_index: int) -> None:
-        device.get().memory.peak = device.get().memory.allocated
+        memory = device.get().memory
+        memory.peak, memory.cache.peak = memory.allocated, memory.cache.reserved
 
     def free_and_total(_index: Any = None) -> tuple[int, int]:
-        return _capacity() - device.get().memory.allocated, _capacity()
+        return max(_capacity() - device.get().memory.cache.reserved, 0), _capacity()
+
+    def empty_cache() -> None:
+        device.get().memory.cache.empty()
 
     _define(_cuda_memoryStats=statistics, _accelerator_getDeviceStats=statistics)
     _define(_cuda_resetPeakMemoryStats=reset_peak, _accelerator_resetPeakStats=reset_peak)
     _define(_accelerator_getMemoryInfo=free_and_total, _accelerator_isAllocatorInitialized=lambda: True)
     for name in (
-        "cuda_emptyCache",
         "cuda_resetAccumulatedMemoryStats",
         "cuda_ipc_collect",
         "host_emptyCache",
     ):
         _define(**{f"_{name}": _nothing})
-    _define(_accelerator_emptyCache=_nothing, _accelerator_resetAccumulatedStats=_nothing)
+    _define(
+        _cuda_emptyCache=empty_cache,
+        _accelerator_emptyCache=empty_cache,
+        _accelerator_resetAccumulatedStats=_nothing,
+    )
     _define(_cuda_getAllocatorBackend=lambda: "native")
     profiler = {"cudaProfilerStart": lambda: 0, "cudaProfilerStop": lambda: 0}
     _cuda._cudart = SimpleNamespace(

@@ -13,18 +13,22 @@ import signal
 import sys
 from collections.abc import Hashable
 from contextlib import suppress
+from math import isclose
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from typing import Any
 
 from emu.common.host import available_memory
 from emu.errors import CapacityError, EmuError
+from emu.gpu import launches
 from emu.gpu.tapes import Tape, TraceOrder
+from emu.ledger.records import Queued
 from emu.runtime.parent.logs import KEPT_BYTES
 from emu.training.scripts import MAX_TRACED
 
 _SPARE_OPERATORS, _FEW_RANKS = 15_000, 8  # for the ranks that are traced only as a check
 _BYTES_A_RANK = 60 * 2**20  # at least, beside what it shares with this process
+_ALIKE = 0.1  # the share by which the work of like ranks may differ, as when one keeps the log
 _MOST_EVENTS = 5_000_000
 
 
@@ -45,7 +49,16 @@ class Ranks:
         if ranks <= _FEW_RANKS and operators * (ranks / len(self.tapes) - 1) <= _SPARE_OPERATORS:
             self._run(*range(ranks))
         elif operators <= _SPARE_OPERATORS and len(self.tapes) <= _FEW_RANKS:
+            known = list(map(_work, self.tapes.values()))
             self._run(ranks - 1)
+            last = self.tapes[ranks - 1]
+            if len(self.tapes) < ranks and not any(
+                isclose(_work(last), work, rel_tol=_ALIKE) for work in known
+            ):
+                last.warnings.append(
+                    f"rank {ranks - 1} does other work than rank 0, so the ranks that were not traced may "
+                    'differ too. run.symmetry = "off" traces them all.'
+                )
 
     def stop(self) -> None:
         for pipe, (_, process) in list(self._running.items()):
@@ -129,6 +142,11 @@ class Ranks:
                 text = (self._folder / f"{rank}.{stream}").read_bytes()[-KEPT_BYTES:]
                 setattr(self.tapes[rank], stream, text.decode(errors="replace"))
         return code
+
+
+def _work(tape: Tape) -> float:
+    orders = (order for event in tape.events if isinstance(event, Queued) for order in event.orders)
+    return sum(map(launches.seconds_of, orders))
 
 
 def _ending(code: int) -> str:

@@ -1,0 +1,93 @@
+"""What torch's caching allocator reserves: it keeps freed memory, for later tensors of the same stream."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from collections import defaultdict
+from dataclasses import dataclass
+
+_MIB = 2**20
+_SMALL, _SMALL_SEGMENT = _MIB, 2 * _MIB
+_MEDIUM, _MEDIUM_SEGMENT = 10 * _MIB, 20 * _MIB
+
+Pool = list[tuple[int, int, "Block"]]  # its free blocks, by size and address
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    """A part of a segment."""
+
+    pool: Pool
+    address: int
+    size: int
+    before: Block | None = None
+    after: Block | None = None
+    is_free: bool = False
+
+
+class Cache:
+    def __init__(self, limit: int | None) -> None:
+        self._limit, self._address = limit, 0
+        self._pools: dict[tuple[int, bool], Pool] = defaultdict(
+            list
+        )  # by stream, and whether for small sizes
+        self.freed: list[Block] = []  # a tensor may die at any moment, so its block waits here
+        self.reserved = self.peak = 0
+        self.most = 0  # a peak that the script cannot reset
+
+    def take(self, size: int, stream: int) -> Block:
+        """The smallest free block that is large enough, or else a new segment."""
+        self._merge_freed()
+        pool = self._pools[stream, size <= _SMALL]
+        at = bisect_left(pool, (size,))
+        block = pool.pop(at)[2] if at < len(pool) else self._new_segment(pool, size)
+        block.is_free = False
+        if block.size - size > (0 if size <= _SMALL else _SMALL):
+            rest = Block(pool, block.address + size, block.size - size, block, block.after)
+            if block.after:
+                block.after.before = rest
+            block.size, block.after = size, rest
+            _add(rest)
+        return block
+
+    def empty(self) -> None:
+        """Give back the segments that hold no tensor."""
+        self._merge_freed()
+        for pool in self._pools.values():
+            self.reserved -= sum(size for size, _, block in pool if not (block.before or block.after))
+            pool[:] = [entry for entry in pool if entry[2].before or entry[2].after]
+
+    def _new_segment(self, pool: Pool, needed: int) -> Block:
+        size = _MEDIUM_SEGMENT if _SMALL < needed < _MEDIUM else -(-needed // _SMALL_SEGMENT) * _SMALL_SEGMENT
+        if self._limit is not None and self.reserved + size > self._limit:
+            self.empty()
+        self.reserved, self._address = self.reserved + size, self._address + size
+        self.peak, self.most = max(self.peak, self.reserved), max(self.most, self.reserved)
+        return Block(pool, self._address - size, size)
+
+    def _merge_freed(self) -> None:
+        while self.freed:
+            block = self.freed.pop()
+            if block.after and block.after.is_free:
+                _remove(block.after)
+                _swallow_next(block)
+            if block.before and block.before.is_free:
+                _remove(block := block.before)
+                _swallow_next(block)
+            _add(block)
+
+
+def _add(block: Block) -> None:
+    block.is_free = True
+    insort(block.pool, (block.size, block.address, block))
+
+
+def _remove(block: Block) -> None:
+    del block.pool[bisect_left(block.pool, (block.size, block.address))]
+
+
+def _swallow_next(block: Block) -> None:
+    assert block.after
+    block.size, block.after = block.size + block.after.size, block.after.after
+    if block.after:
+        block.after.before = block
