@@ -48,6 +48,9 @@ class Job(Record):
         "The time of each such step. The first has the set-up.", list, long=True
     )
     peak_memory_bytes: Whole | None = about("In a GPU script: the most that a GPU's tensors took at once.")
+    peak_reserved_bytes: Whole | None = about(
+        "The same with the cache of torch's allocator, as most logs have it."
+    )
     symmetry: str | None = about("In a prediction: which ranks were traced, and stood for the others.")
     calls: Whole = about("The number of calls that the program made.", 0)
     network_bytes: Whole = about("The bytes of payload that the whole job sent between nodes.", 0)
@@ -61,6 +64,7 @@ class Job(Record):
         long=True,
     )
     spans: list[tuple[int, float, float]] = in_memory(list)  # (rank, start, end) of each stretch of compute
+    call_spans: list[tuple[int, str, float, float]] = in_memory(list)  # of calls that have no timeline
     exception: EmuError | None = in_memory()
 
     def check(self) -> None:

@@ -52,6 +52,9 @@ class Library:
         is_batched = bool(c10d._world.pg_coalesce_state) or is_called_by("batch_isend_irecv")
         return self.comm.stating(Tag(tag, is_batched))
 
+    def tag_of(self, tag: int) -> int:
+        return tag if self.is_gloo else 0
+
     def check_received(self, sent: np.dtype, wanted: np.dtype, site: str) -> None:
         if sent != wanted and (found := clash(_signature(sent), _signature(wanted), 1)):
             text = f"reads a message of {sent} as {wanted} in its recv at {site}, with no conversion."

@@ -53,6 +53,9 @@ def as_trace(runs: Sequence[Record], names: list[str]) -> tuple[str, list[str]]:
         for rank, began, ended in sorted(getattr(run, "spans", [])):
             if began < until:
                 process.add_slice((rank, *_COMPUTE), "compute", began, ended, {})
+        for rank, call, began, ended in getattr(run, "call_spans", []):
+            if began < until:
+                process.add_whole_call(rank, call, began, ended)
         events += process.finish(f"{number}. {name}")
     # One call is many times quicker than one for each event. Within a string, quotes would be escaped.
     lines = json.dumps(events, separators=(",", ":"))[1:-1].replace('},{"ph":', '},\n{"ph":')
@@ -69,6 +72,7 @@ def _shown(timeline: Timeline) -> np.ndarray:
 
 def _starts(run: Record) -> np.ndarray:
     computing = [span[1] for span in getattr(run, "spans", [])]
+    computing += [span[2] for span in getattr(run, "call_spans", [])]
     return np.concatenate([computing, *(each.when[_shown(each), STARTED] for each in run.timelines)])
 
 
@@ -103,6 +107,9 @@ class _Process:
         }
         self._events.append(event)
         return event
+
+    def add_whole_call(self, rank: int, name: str, began: float, ended: float) -> None:
+        self.add_slice((rank, self._place(rank, began, ended), 0), name, began, ended, {})
 
     def add_call(self, timeline: Timeline) -> None:
         schedule, when, machine = timeline.costs.schedule, timeline.when, timeline.costs.machine
