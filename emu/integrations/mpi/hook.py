@@ -51,7 +51,8 @@ def begin(context: RankContext) -> None:
     global _context
     _context = context
     if _has_begun:
-        import_module(_LIBRARY).begin(context)
+        with context.world().untimed():
+            import_module(_LIBRARY).begin(context)
     elif _Mpi4pyFinder not in sys.meta_path:
         sys.meta_path[:] = [_Mpi4pyFinder, *sys.meta_path, _AbsenceFinder]
         if sys.platform == "linux":

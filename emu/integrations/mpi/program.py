@@ -18,11 +18,9 @@ from emu.runtime.rank import sites as rank_sites
 if TYPE_CHECKING:
     from emu.runtime.rank.host import RankContext
 
-_READING_CYCLES = (
-    b"\x0f\x31\x48\xc1\xe2\x20",
-    b"\x0f\x01\xf9\x48\xc1\xe2\x20",
-)  # rdtsc or rdtscp, and a shift
-_START: dict[str, int] = {}
+# The instructions rdtsc and rdtscp, each with the shift that follows it
+_READING_CYCLES = (bytes.fromhex("0f31 48c1e220"), bytes.fromhex("0f01f9 48c1e220"))
+_START: dict[str, int] = {}  # where the program's clocks begin, by the doors' names
 
 
 def preload(interface: str) -> None:
@@ -33,10 +31,8 @@ def preload(interface: str) -> None:
     import_module("emu.integrations.mpi.doors.symbols")
     _START.update(emu_epoch=time.time_ns(), emu_boot=time.monotonic_ns())
     # What the program starts must not become a launcher too.
-    as_it_was = json.loads(os.environ["EMU_ENVIRONMENT"])
-    for key, value in (
-        dict.fromkeys(["EMU_ENVIRONMENT", "EMU_PYTHON", "EMU_PYTHON_CODE"]) | as_it_was
-    ).items():
+    as_it_was = dict.fromkeys(["EMU_ENVIRONMENT", "EMU_PYTHON", "EMU_PYTHON_CODE"])
+    for key, value in (as_it_was | json.loads(os.environ["EMU_ENVIRONMENT"])).items():
         os.environ.pop(key, None)
         if value is not None:
             os.environ[key] = value
@@ -68,9 +64,9 @@ def run(context: RankContext) -> None:
                 library.end()
         context.finish(status)
 
+    world = context.world()
+    world.untimed().__enter__()  # until the program starts
     library.begin(context)
-    world = process.world
-    world.untimed().__enter__()
     rank_sites.find_site = process.site = sites.site
     for name, nanoseconds in _START.items():
         library.variable(ctypes.c_long, name).value = nanoseconds

@@ -79,6 +79,21 @@ def test_a_fortran_program_gets_right_results(build, tmp_path, monkeypatch, mpi,
     assert all(line["site"].startswith("tour.F90:") for line in job.profile if line["site"]), job.profile
 
 
+def test_a_cpp_program_keeps_its_constructors_and_its_names(build):
+    with emu.Cluster(3, compute="none") as cluster:
+        job = cluster.exec(build("mpicxx.openmpi", "classes.cpp"))
+    assert numbers(job, 2) == [3, pytest.approx(0.005, 0.02)]
+    assert job.profile[0]["site"] == "classes.cpp:15 (solver::sum)"
+
+
+@pytest.mark.parametrize("mpi", MPIS)
+def test_a_library_that_a_script_loads_joins_the_same_world(build, tmp_path, mpi):
+    library = build(f"mpicxx.{mpi}", "classes.cpp", "-shared", "-fPIC")
+    script = write(tmp_path, "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).count_ranks())", "load.py")
+    with emu.Cluster(3) as cluster:
+        assert [rank.stdout for rank in cluster.exec(script, [library]).ranks] == ["3\n"] * 3
+
+
 def test_the_example_solves_its_equation(build, tmp_path):
     plate = np.zeros((9, 6))
     plate[0] = 100

@@ -9,7 +9,7 @@ int *__errno_location(void);
 #define REAL(name) ({ static __typeof__(name) *real; real ? real : (real = dlsym((void *)-1, #name)); })
 #define CALLER __builtin_return_address(0)
 
-enum { BILLION = 1000000000, CLOCK_REALTIME_COARSE = 5, CLOCK_BOOTTIME = 7, CLOCK_TAI = 11 };
+enum { BILLION = 1000000000, CLOCK_REALTIME_COARSE = 5, CLOCK_BOOTTIME = 7, CLOCK_TAI = 11, TIMED_OUT = 110 };
 long emu_epoch, emu_boot; /* nanoseconds on the calendar and on the monotonic clock, when the job began */
 
 /* Every reading is later than the last, since programs divide by differences, and wait for a tick. */
@@ -70,11 +70,15 @@ int getrusage(int who, Time *usage) {
     return error;
 }
 
-int nanosleep(const Time *duration, Time *rest) {
+static void pass_time(long duration, void *caller) {
     static Slot slot = {"emu_slept"};
+    emu_call(&slot, caller, duration);
+}
+
+int nanosleep(const Time *duration, Time *rest) {
     Time asked = *duration;
     int error = REAL(nanosleep)(duration, rest);
-    if (!error && !IS_HOST) emu_call(&slot, CALLER, asked.seconds * BILLION + asked.fraction);
+    if (!error && !IS_HOST) pass_time(asked.seconds * BILLION + asked.fraction, CALLER);
     return error;
 }
 
@@ -94,4 +98,30 @@ int usleep(unsigned microseconds) {
 unsigned sleep(unsigned seconds) {
     Time duration = {seconds, 0};
     return nanosleep(&duration, &duration) ? duration.seconds : 0;
+}
+
+/* A deadline comes from an emulated clock, and the system would hold it against the host's. A condition
+   variable does not say which clock it has, but the calendar's readings are far larger than the other's. */
+static int wait_until(void *condition, void *mutex, int clock, const Time *deadline, void *caller) {
+    int pthread_cond_timedwait(void *, void *, const Time *), pthread_cond_clockwait(void *, void *, int, const Time *);
+    int own = clock >= 0 ? clock : deadline->seconds > emu_epoch / BILLION / 2 ? CLOCK_REALTIME : CLOCK_MONOTONIC;
+    Time host = *deadline;
+    long left = 0;
+    if (!IS_HOST && deadline->seconds < 8L * BILLION) { /* a later one means never */
+        left = deadline->seconds * BILLION + deadline->fraction - start_of(own) - nanoseconds(caller);
+        REAL(clock_gettime)(own, &host);
+        host = split(host.seconds * BILLION + host.fraction + (left > 0 ? left : 0), 1);
+    }
+    int error = clock < 0 ? REAL(pthread_cond_timedwait)(condition, mutex, &host)
+                          : REAL(pthread_cond_clockwait)(condition, mutex, clock, &host);
+    if (error == TIMED_OUT && left > 0) pass_time(left, caller);
+    return error;
+}
+
+int pthread_cond_timedwait(void *condition, void *mutex, const Time *deadline) {
+    return wait_until(condition, mutex, -1, deadline, CALLER);
+}
+
+int pthread_cond_clockwait(void *condition, void *mutex, int clock, const Time *deadline) {
+    return wait_until(condition, mutex, clock, deadline, CALLER);
 }

@@ -13,9 +13,9 @@ void *MPIR_C_MPI_UNWEIGHTED = (void *)2, *MPIR_C_MPI_WEIGHTS_EMPTY = (void *)3;
 void *MPI_F_STATUS_IGNORE, *MPI_F_STATUSES_IGNORE, *MPI_F08_STATUS_IGNORE, *MPI_F08_STATUSES_IGNORE;
 int mpipriv1_[3]; /* MPICH's common block with MPI_BOTTOM, MPI_IN_PLACE and MPI_STATUS_IGNORE */
 
-void *emu_fill_slot; /* a Python function */
+void *emu_fill_slot;
 __thread Thread emu_self;
-int emu_is_measured, emu_cores = 1, emu_has_executable;
+int emu_is_measured, emu_cores = 1;
 double emu_rate;
 long emu_era = 1; /* it goes up whenever a communicator stops being valid */
 static Thread *main_thread;
@@ -77,10 +77,12 @@ static long call_python(void *function, void **arguments, int count) {
     return value;
 }
 
-/* A library's constructor runs before the ranks exist. Those of MPI's C++ classes ask whether MPI is running. */
-static long answer_early(Slot *slot, long first) {
+/* In a library's constructor, which runs before the ranks exist, or in a fork that the program has made.
+   The constructors of MPI's C++ classes ask whether MPI is running, and a fork may run the rank's exit handlers. */
+static long answer_outside_rank(Slot *slot, long first) {
     if (!strcmp(slot->name, "MPI_Initialized") || !strcmp(slot->name, "MPI_Finalized")) return *(int *)first = 0;
-    dprintf(2, "error: a library calls %s while it is being loaded, which is not emulated\n", slot->name);
+    if (!strcmp(slot->name, "MPI_Finalize")) return 0;
+    dprintf(2, "error: a fork of a rank, or a library that is being loaded, cannot call %s\n", slot->name);
     _exit(1);
     return 1;
 }
@@ -118,7 +120,7 @@ static long enter_python(Slot *slot, long first, va_list *rest, void *caller) {
 /* mpi4py asks for a communicator's rank, size and kind around every collective, so the last answers are kept. */
 long emu_enter(Slot *slot, long first, va_list *rest, void *caller) {
     static __thread struct { long comm, era; int value; } kept[3];
-    if (!emu_fill_slot) return answer_early(slot, first);
+    if (!emu_fill_slot) return answer_outside_rank(slot, first);
     if (!slot->question) return enter_python(slot, first, rest, caller);
     __typeof__(*kept) *known = &kept[slot->question - 1];
     long comm = slot->ints & 1 ? (int)first : first, era = emu_era, error = 0;

@@ -39,11 +39,11 @@ typedef struct { long seconds, fraction; } Time;
 enum { CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_PROCESS_CPUTIME, CLOCK_THREAD_CPUTIME };
 int clock_gettime(int, Time *);
 
+extern void *emu_fill_slot;   /* a Python function; null outside a rank */
 extern __thread Thread emu_self;
 extern int emu_is_measured;   /* CPU time counts as compute */
 extern int emu_cores;         /* that a rank's threads have */
 extern double emu_rate;       /* emulated seconds for a second of work; 0 if only Python can tell the time */
-extern int emu_has_executable;
 
 double emu_seconds(int clock);
 double emu_now(void *caller);

@@ -4,7 +4,7 @@
    forks the ranks. Each rank then goes on where the executable left off. */
 #include "door.h"
 
-void *dlsym(void *, const char *), *malloc(unsigned long), free(void *);
+void *dlsym(void *, const char *), *malloc(unsigned long), free(void *), _exit(int);
 char *getenv(const char *);
 int Py_BytesMain(int, char **), on_exit(void (*)(int, void *), void *), setvbuf(void *, char *, int, long);
 int __cxa_atexit(void (*)(void), void *, void *), __register_atfork(void *, void *, void (*)(void), void *);
@@ -22,8 +22,6 @@ int __libc_start_main(void *main, int argc, char **argv, void *init, void *fini,
     char *words[] = {getenv("EMU_PYTHON"), "-P", "-c", getenv("EMU_PYTHON_CODE"), 0};
     if (!words[0]) return REAL(__libc_start_main)(main, argc, argv, init, fini, unload, stack);
     start = (__typeof__(start)){main, init, fini, unload, stack, argc, argv};
-    emu_has_executable = 1;
-    void _exit(int);
     _exit(Py_BytesMain(4, words));
     return 1;
 }
@@ -34,6 +32,7 @@ int Py_FinalizeEx(void) { return 0; }
 
 /* The program's threads */
 
+int emu_follows_threads; /* any of them may call MPI */
 static Thread *threads;
 static int thread_count;
 static double ended_work, longest_ended; /* of threads that ended since work was last handed over */
@@ -53,10 +52,8 @@ static void add_this_thread(void) {
 
 static void tell_of_threads(int change) {
     static Slot slot = {"emu_threads_changed"};
-    extern int emu_follows_threads;
     if (emu_follows_threads) emu_call(&slot, 0, change);
 }
-int emu_follows_threads; /* any of them may call MPI */
 
 static void remove_this_thread(void *unused) {
     tell_of_threads(-1);
@@ -116,15 +113,16 @@ int pthread_create(long *thread, void *attributes, void *(*run)(void *), void *a
 
 /* A rank */
 
-static int is_rank;
-
 static void leave(int status, void *unused) {
     static Slot slot = {"emu_exit"};
-    if (is_rank) emu_call(&slot, 0, status);
+    if (emu_fill_slot) emu_call(&slot, 0, status);
     emu_self.is_program = 0;
 }
 
-static void stop_being_a_rank(void) { is_rank = emu_self.is_program = 0; }
+static void stop_being_a_rank(void) {
+    emu_fill_slot = 0; /* another thread may have held Python's lock */
+    emu_self.is_program = emu_self.is_watched = 0;
+}
 
 /* The rank reports its end after the program's own exit handlers, which may call MPI, and before the
    libraries are unloaded, which Python needs. */
@@ -135,7 +133,6 @@ void emu_run_program(void) {
     __register_atfork(0, 0, stop_being_a_rank, 0);
     pthread_key_create(&ending, remove_this_thread);
     __typeof__(__libc_start_main) *run = REAL(__libc_start_main);
-    is_rank = 1;
     add_this_thread();
     run(start.main, start.argc, start.argv, start.init, start.fini, 0, start.stack);
 }
