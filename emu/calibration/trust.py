@@ -14,7 +14,7 @@ from emu.scenario.model import Point
 LEAST_SPREAD = 0.1  # runs of one machine on different days differ by about this much
 # What a doubling beyond the measurements adds, from docs/studies/calibration.md. An MPI library changes its
 # algorithms with the ranks, and vendors' rules are not public.
-PER_DOUBLING, PER_DOUBLING_OF_AN_MPI = 0.3, 0.55
+PER_DOUBLING, PER_DOUBLING_OF_AN_MPI = 0.3, 0.7
 # Another algorithm, format or cluster is as doubtful as this many doublings of the ranks.
 _OTHER_ALGORITHM, _OTHER_FORMAT, _OTHER_CLUSTER = 8.0, 1.0, 4.0
 _OTHER_SIZE = 0.25  # and so is a doubling of the size
@@ -57,6 +57,9 @@ def mark(result: Result, point: Point, machine: Machine) -> None:
         hypot(log1p(known.spread), sqrt(sum(outside.values())) * log1p(known.spread_per_doubling)), 20
     )
     below = above = doubt
+    if has_data_sheet and result.range_s:  # however far away the rows are, they take no knowledge away
+        widest = max(abs(log(end / result.time_s)) for end in result.range_s)
+        below = above = min(doubt, max(widest, log1p(known.spread)))
     for text, factor in _unseen_network(result, machine, known).items():
         outside[text] = 0
         below, above = (

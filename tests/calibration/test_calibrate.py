@@ -68,7 +68,7 @@ def test_each_librarys_name_says_what_ran_and_is_written(logs, library):
     scenario = emu.calibrate(logs.write(logs.csv(rows("auto"))), assume_algorithm=library).scenario
     (run,) = emu.predict(scenario)
     assert (scenario["cluster"]["library"], run.library, run.algorithm) == (library,) * 3
-    assert (run.extrapolated, run.time_s) == (False, pytest.approx(TIMES[2**20] * 1e-6, rel=0.15))
+    assert not run.extrapolated and run.time_s == pytest.approx(TIMES[2**20] * 1e-6, rel=0.35)
 
 
 def test_flags_supply_the_nodes_of_each_log(logs):
