@@ -9,11 +9,16 @@ from pathlib import Path
 from time import CLOCK_MONOTONIC, clock_gettime
 
 
-def shared_number(folder: str, name: str) -> memoryview[float]:
-    """One float, at first zero, for all processes. It is aligned, so no reader sees half a change."""
+def shared_bytes(folder: str, name: str, size: int) -> mmap.mmap:
+    """At first zero, for all processes."""
     with Path(folder, name).open("a+b") as file:
-        file.truncate(8)
-        return memoryview(mmap.mmap(file.fileno(), 8)).cast("d")
+        file.truncate(size)
+        return mmap.mmap(file.fileno(), size)
+
+
+def shared_number(folder: str, name: str) -> memoryview[float]:
+    """One float. It is aligned, so no reader sees half a change."""
+    return memoryview(shared_bytes(folder, name, 8)).cast("d")
 
 
 class Clock:

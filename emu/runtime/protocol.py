@@ -153,6 +153,10 @@ class Pause(NamedTuple):
     seconds: float
 
 
+class Nudge(NamedTuple):
+    """Others wait for the reports that the rank holds."""
+
+
 class Ping(NamedTuple):
     pass
 

@@ -57,7 +57,7 @@ class Host:
             self.requests += [(rank, said) for said in reports]
 
         wire = SimpleNamespace(inbox=0, pipes=(), fileno=int, send=report)
-        loop = Progress(rank, folder, wire, wire, wire, wire)
+        loop = Progress(rank, len(self.ranks), folder, wire, wire, wire, wire)
         loop.clock, loop.send = self.clock, carry
         return loop
 

@@ -114,14 +114,28 @@ def test_the_meter_counts_what_lies_between_calls_and_no_sleep(monkeypatch):
         spend(users, asleep)
         with ours:
             spend(100.0)
-            ours.threads.reading.excused = 1.5e-6 if asleep else 0.0
     left = clocks.cpu + 50
     ours.left_door = lambda: left
     ours.arrive(0.0, clocks.cpu + 0.5)
     ours.depart()
     spend(50.25)
     with ours:
-        assert ours.threads.reading.used == pytest.approx(3.75 + 1.5e-6, abs=1e-9)
+        assert ours.threads.reading.used == pytest.approx(3.75 + 3e-6, abs=1e-9)
+
+
+@pytest.mark.parametrize("work", [0.9e-6, 4e-6, 20e-6])
+def test_microseconds_of_work_between_calls_are_charged_in_full(work):
+    def program(comm):
+        for _ in range(300):
+            comm.barrier()
+            until = time.monotonic() + work
+            while time.monotonic() < until:
+                pass
+        comm.barrier()
+
+    with emu.Cluster(nodes=2) as cluster:
+        cluster.run(program)
+        assert cluster.last_job.compute_s > 0.97 * 300 * work  # the host may stop a rank in a few of them
 
 
 def test_a_rank_far_ahead_is_held_back_only_while_the_ledger_moves(monkeypatch):

@@ -26,6 +26,7 @@ from emu.scenario.run import RunSettings
 from emu.timing.conditions import Conditions, Planted
 
 _BACKLOG = 2000  # events that the ledger may lag behind the wall clock
+_POLL, _AWAITED_POLL = 0.05, 0.002  # host seconds; the second while a rank waits for the ledger
 _PATIENCE = 1.0  # host seconds for which a failure waits to hear of one that is earlier in emulated time
 _SHORT_SLEEP = 0.5  # host seconds for which a rank's sleep may hold up the timeouts and wildcards of others
 
@@ -114,7 +115,8 @@ class Driver:
 
     def _serve(self, over: Callable[[], bool]) -> None:
         while not over():
-            reports, at = self._watch.poll(0.05), 0
+            awaited = self._intake.owes and not (self._pacer or self.ledger.stuck)
+            reports, at = self._watch.poll(_AWAITED_POLL if awaited else _POLL), 0
             try:
                 for at, (rank, said) in enumerate(reports, 1):  # noqa: B007
                     if handler := self._handlers.get(type(said)):
@@ -125,6 +127,7 @@ class Driver:
                 self._sleepers.since.pop(rank, None)
             if self._origin < inf and self.known_s is None:
                 self._keep_books()
+                self._processes.nudge(anyway=awaited and not reports)
             self._blame()
             self.tick()
             if self._watch.expired:
@@ -132,7 +135,7 @@ class Driver:
 
     def _keep_books(self) -> None:
         ledger, owed, quiet = self.ledger, self._intake.owed, self._watch.quiet
-        if (owed or self._intake.times_owed) and not (self._pacer and self._pacer.waiting):
+        if self._intake.owes and not (self._pacer and self._pacer.waiting):
             silent = (
                 each.rank for each in ledger.accounts if not (each.events or each.holds or each.finished)
             )

@@ -98,6 +98,10 @@ class Intake:
             Done: dispatch.done,
         }
 
+    @property
+    def owes(self) -> bool:
+        return bool(self.owed or self.times_owed)
+
     def answer(self, rank: int, ticket: int, value: Finding | bool) -> None:
         self.owed.discard((rank, ticket))
         self.times_owed.discard((rank, ticket))

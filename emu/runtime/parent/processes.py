@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from itertools import count
+from itertools import count, repeat
 from typing import Any
 
 from emu.errors import CapacityError, EmuError, RankFailedError, RankTimeoutError
@@ -23,6 +23,7 @@ from emu.runtime.protocol import (
     Attached,
     Exited,
     Guard,
+    Nudge,
     Preload,
     Ready,
     Refused,
@@ -32,7 +33,7 @@ from emu.runtime.protocol import (
 )
 from emu.schedule.layout import Layout
 from emu.transports.channel import Channel
-from emu.transports.clock import Clock
+from emu.transports.clock import Clock, shared_bytes, shared_number
 from emu.transports.memory import Arena, Segment, open_segment, unlink
 
 Report = tuple[int, Any]  # a rank, and what it said
@@ -46,6 +47,8 @@ class RankProcesses:
         self.layout, self._spawned = layout, spawned
         self.folder = spawned.folder
         self.clock = Clock(self.folder)
+        self._asked, self._seen_asked = shared_number(self.folder, "asked"), 0.0
+        self._holding = shared_bytes(self.folder, "holding", layout.ranks + 1)
         self.pids: dict[int, int] = {}
         self.hosts: dict[int, int] = {}  # the rank that hosts each switch's process
         self._switches: dict[tuple[int, int], int] = {}
@@ -123,6 +126,15 @@ class RankProcesses:
         self._reports.clear()
         return reports
 
+    def nudge(self, anyway: bool) -> None:
+        """If some rank has needed the parent since last time, wake those that sleep on their reports."""
+        if not anyway and self._asked[0] == self._seen_asked:
+            return
+        self._seen_asked, rank = self._asked[0], -1
+        while (rank := self._holding.find(b"\1", rank + 1, self.layout.ranks)) >= 0:
+            self._holding[rank] = 0
+            self.send(rank, Nudge())
+
     def put_back(self, reports: list[Report]) -> None:
         self._reports.extendleft(reversed(reports))
 
@@ -146,6 +158,9 @@ class RankProcesses:
 
     def _take(self, channel: Channel, rank: int) -> bool:
         messages = channel.receive()
+        if messages and _HOUSEKEEPING.isdisjoint(map(type, messages)):
+            self._reports += zip(repeat(rank), messages)
+            return True
         for message in messages or ():
             kind = type(message)
             if kind not in _HOUSEKEEPING:

@@ -24,7 +24,6 @@ from emu.runtime.protocol import (
     JobOrder,
     Listen,
     Post,
-    Script,
     Stamp,
     Wait,
 )
@@ -36,9 +35,6 @@ from emu.runtime.rank.switch import HostLanes
 from emu.runtime.rank.timekeeper import Timekeeper
 from emu.transports.outbox import LARGEST
 
-# What an empty loop in Python takes from one call to the next is not its own work: the way out of the call
-# and back in, and after a sleep the refilling of caches, which a rank with a core to itself would have kept.
-_WARM, _COLD = 1e-6, 5e-6
 _new = tuple.__new__  # makes a named tuple in half the time
 
 
@@ -55,8 +51,6 @@ class Agent(Timekeeper):
         self._lines: dict[int, Line] = defaultdict(Line)
         self._line_keys: dict[tuple[Communicator, int], int] = {}
         self._open_receives: Counter[Communicator] = Counter()
-        compiled = isinstance(order.work, Script) and order.work.host
-        self._warm, self._cold = (0.0, 0.0) if compiled else (_WARM, _COLD)
         loop.handlers[Grant], loop.on_message = self._grant, self._arrive
 
     def series(self, form: Form) -> Series:
@@ -99,7 +93,7 @@ class Agent(Timekeeper):
         else:
             loop.reports.append(_new(Post, fields))
         if not waits:
-            self.unwaited[pending.ticket], self._threads.reading.excused = pending, self._warm
+            self.unwaited[pending.ticket] = pending
         if use >= 0:
             if form.name == SEND:
                 pending.wanted = False
@@ -120,7 +114,7 @@ class Agent(Timekeeper):
         )
         self._polled = 0.0
         if not waits:
-            self.unwaited[ticket], self._threads.reading.excused = pending, self._warm
+            self.unwaited[ticket] = pending
         if asks:
             self._open_receives[form.group] += 1
         else:
@@ -134,7 +128,6 @@ class Agent(Timekeeper):
         self.complete(pending)
 
     def complete(self, pending: Pending) -> None:
-        sleeps = self.loop.polls
         if pending.asks:
             self._ask_about(pending)
         else:
@@ -149,7 +142,6 @@ class Agent(Timekeeper):
             self._stamp = self._stamp.later(pending.stamp)
         elif self.order.has_faults:
             self._hold()
-        self._threads.reading.excused = self._warm if self.loop.polls == sleeps else self._cold
 
     def first(self, calls: Sequence[Pending], timeout: float | None, site: str) -> int | None:
         """Which of these ends first in emulated time; None at the timeout."""

@@ -24,14 +24,20 @@ from emu.transports.sockets import Endpoint
 def serve(rank: int, ranks: int, folder: str, signals: Signals, outbox: Outbox) -> NoReturn:
     numpy.random.seed()  # as in a process of its own: forks would all draw the same numbers
     loop = Progress(
-        rank, folder, Channel(_connect(f"{folder}/control")), signals, outbox, Endpoint(folder, rank, ranks)
+        rank,
+        ranks,
+        folder,
+        Channel(_connect(f"{folder}/control")),
+        signals,
+        outbox,
+        Endpoint(folder, rank, ranks),
     )
     if rank >= ranks:  # it never gets a job
         act_as_switch(loop)
     agents: list[Agent] = []
     loop.handlers[JobOrder] = lambda *order: agents.append(Agent(loop, JobOrder(*order)))
     loop.channel.send(Ready(rank, os.getpid()))
-    threading.Thread(target=loop.stand_in, name="emu-progress", daemon=True).start()
+    threading.Thread(target=loop.stand_in.serve, name="emu-progress", daemon=True).start()
     while True:
         with loop:
             loop.run_until(lambda: agents)

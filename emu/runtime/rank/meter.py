@@ -7,11 +7,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import inf
 from time import monotonic, thread_time
 
 # Reading a thread's CPU clock is a system call, which takes longer than the code between two small calls.
 # So a gap this short, in which no thread can have slept, is read from the wall clock.
 _BRIEF = 5e-6
+_TRIALS = 32
 
 
 @dataclass(slots=True)
@@ -20,17 +22,9 @@ class Reading:
 
     used: float = 0.0  # CPU seconds that have yet to be charged
     reported: float = 0.0  # of those and of the work under way, what has been reported ahead
-    excused: float = 0.0  # of what it uses next
     depth: int = 0  # of the untimed blocks that it is in
     left_cpu: float = 0.0  # when it last left them, by its CPU clock
     left: float = 0.0  # and by the wall clock; 0 if it left through a door
-
-    def add(self, seconds: float) -> None:
-        if seconds > self.excused:
-            self.used += seconds - self.excused
-            self.excused = 0.0
-        elif seconds > 0:
-            self.excused -= seconds
 
 
 def _cpu_clock() -> int | None:
@@ -55,15 +49,36 @@ class Meter:
         self.left_door: Callable[[], float] = float  # when the thread last came out of a door
         self.main_left_door: Callable[[], float] = float  # the same for the main thread, which any may ask
         self._main, self._main_clock = self.threads.reading, _cpu_clock()
+        self._own_way = 0.0
+        if on:
+            self._own_way = self._way_between_blocks()
+
+    def _way_between_blocks(self) -> float:
+        """The least that this host takes to leave one block and enter the next."""
+        least, reading = inf, self.threads.reading
+        for _ in range(_TRIALS):
+            with self:
+                pass
+            reading.used = 0.0
+            with self:
+                least, reading.used = min(least, reading.used), 0.0
+        return least
 
     def __enter__(self) -> None:
-        entered, reading = monotonic(), self.threads.reading
+        self.enter(monotonic())
+
+    def enter(self, entered: float) -> None:
+        """The wall clock is read at the very edge of our code, and the CPU clock further in.
+
+        So the first is nearer the truth, unless the thread has slept. Neither can show too little.
+        """
+        reading = self.threads.reading
         if not reading.depth and self._on:
-            if entered - reading.left < _BRIEF:
-                gap = entered - reading.left
-            else:
-                gap = thread_time() - max(reading.left_cpu, self.left_door())
-            reading.add(gap)
+            gap = entered - reading.left
+            if gap > _BRIEF:
+                gap = min(gap, thread_time() - max(reading.left_cpu, self.left_door()))
+            if gap > self._own_way:
+                reading.used += gap - self._own_way
         reading.depth += 1
 
     def __exit__(self, kind: object = None, error: object = None, traceback: object = None) -> None:
@@ -76,8 +91,10 @@ class Meter:
     def arrive(self, left: float, entered: float) -> None:
         """Enter through a door, which the thread last left, and has now entered, at these CPU times."""
         reading = self.threads.reading
-        if not reading.depth and self._on:
-            reading.add(entered - (left if left > reading.left_cpu else reading.left_cpu))
+        if left < reading.left_cpu:
+            left = reading.left_cpu
+        if entered > left and not reading.depth and self._on:
+            reading.used += entered - left
         reading.depth += 1
 
     def depart(self) -> None:

@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from math import inf
 from os import _exit  # a script finds another under that name
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from emu.runtime.protocol import (
     Attach,
     Attached,
     Load,
+    Nudge,
     Passed,
     Pause,
     Ping,
@@ -38,9 +39,10 @@ from emu.runtime.protocol import (
     Stamp,
 )
 from emu.runtime.rank.post_office import PostOffice
+from emu.runtime.rank.stand_in import StandIn
 from emu.runtime.steps import Part
 from emu.transports.channel import Channel
-from emu.transports.clock import Clock, shared_number
+from emu.transports.clock import Clock, shared_bytes, shared_number
 from emu.transports.memory import open_segment
 from emu.transports.outbox import Outbox
 from emu.transports.signals import Signals
@@ -50,9 +52,8 @@ from emu.transports.sockets import Endpoint
 Lane = Generator[float | tuple[int, int], Any, Any]
 
 _PULSE = 0.1  # seconds between signs of life, while a call advances or is paced
-_WORK_REPORTS_MS = (1, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512)  # the pauses between them
-_NAP = 0.005  # for which the stand-in leaves the loop to users' threads
-_BATCH, _HELD_MS = 128, 2  # reports go to the parent when there are so many, or nothing happens for so long
+# Reports go to the parent when there are so many, or when it asks, or when nothing happens for so long.
+_BATCH, _HELD_MS = 128, 20
 _URGENT = 32  # after any rank has needed an answer, each sends so many reports without holding them
 
 
@@ -69,7 +70,14 @@ class Progress(PostOffice):
     """Use it inside `with`, which holds its lock."""
 
     def __init__(
-        self, rank: int, folder: str, channel: Channel, signals: Signals, outbox: Outbox, endpoint: Endpoint
+        self,
+        rank: int,
+        ranks: int,
+        folder: str,
+        channel: Channel,
+        signals: Signals,
+        outbox: Outbox,
+        endpoint: Endpoint,
     ) -> None:
         super().__init__(rank, signals, outbox, endpoint)
         self.folder, self.channel = folder, channel
@@ -79,12 +87,13 @@ class Progress(PostOffice):
         self.running: dict[int, Any] = {}  # the Lanes of each call
         self.reports: list[Any] = []  # for the parent
         self.paced = False
-        self.report_work: Callable[[], None] = lambda: None  # of users' code that is still running
-        self._patience = -1  # in milliseconds, for a poll with nothing to report
+        self.stand_in = StandIn(self, ranks)
+        self.patience = -1  # in milliseconds, for a poll with nothing to report
         self.handlers: dict[type, Callable[..., None]] = {
             Attach: self._attach,
             Load: self._load,
             Passed: lambda call, step, *when: self.deliver((call, step), when),
+            Nudge: self.flush,
             Pause: time.sleep,
             Ping: self._answer_ping,
         }
@@ -95,25 +104,26 @@ class Progress(PostOffice):
         }
         self._poller = self._new_poller()
         self._asked, self._seen_asked, self._urgent = shared_number(folder, "asked"), 0.0, 0
+        # A byte that tells the parent of reports held in a sleep. Switches, which report nothing, share one.
+        self._holding = memoryview(shared_bytes(folder, "holding", ranks + 1))[min(rank, ranks) :]
         self._ready: deque[tuple[Lane, Any]] = deque()
         self._parked: dict[tuple[int, int], Lane] = {}
         self._delivered: dict[tuple[int, int], Any] = {}  # before anything waited for it
         self._sleeping: list[tuple[float, int, Lane]] = []
         self._order, self._pulse_due = count(), 0.0
-        self._lock = threading.RLock()
-        self._changed = threading.Condition(self._lock)
-        self._on_duty, self._needed = threading.Event(), threading.Event()  # for the stand-in
-        self._polling, self.polls, self._followers, self._off_duty = False, 0, 0, True
-        self._visits = self._inside = 0  # by users' threads: ever, and now
+        self.lock = threading.RLock()
+        self._changed = threading.Condition(self.lock)
+        self._polling, self.polls, self._followers = False, 0, 0
+        self.visits = self.inside = 0  # by users' threads: ever, and now
 
     def __enter__(self) -> None:
-        self._lock.acquire()
-        self._visits += 1
-        self._inside += 1
+        self.lock.acquire()
+        self.visits += 1
+        self.inside += 1
 
     def __exit__(self, kind: object = None, error: object = None, traceback: object = None) -> None:
         try:
-            self._inside -= 1
+            self.inside -= 1
             if self._ready or self._sleeping:
                 self._advance()
             if self._polling:
@@ -125,43 +135,12 @@ class Progress(PostOffice):
                 or self.paced
             ):
                 self._flush_early()
-            if self._off_duty and not self._inside:
-                self._off_duty = False
-                self._on_duty.set()
+            if self.stand_in.off_duty and not self.inside:
+                self.stand_in.call_up()
             if self._signals.unsent or (self.paced and self.running):
-                self._needed.set()
+                self.stand_in.needed.set()
         finally:
-            self._lock.release()
-
-    def stand_in(self) -> NoReturn:
-        """Run the loop whenever users' threads have left it alone for a moment."""
-        while True:
-            self._on_duty.wait()
-            polls = self.polls
-            self._needed.wait(_NAP)
-            with self._lock:
-                needed, visits = self._needed.is_set() or self.polls == polls, self._visits
-                self._needed.clear()
-                if self._inside:  # hundreds of ranks that wait for long must not all wake to look
-                    self._off_duty = True
-                    self._on_duty.clear()
-                elif needed:
-                    self._stand_in_until(lambda: self._visits != visits)  # noqa: B023
-
-    def stand_in_at_once(self) -> None:
-        self._needed.set()
-
-    def _stand_in_until(self, is_back: Callable[[], bool]) -> None:
-        """The reports thin out and end, so that an endless loop in users' code does not pass for progress."""
-        for self._patience in _WORK_REPORTS_MS:
-            if is_back():
-                break
-            self.report_work()
-            self.flush()
-            due = time.monotonic() + self._patience / 1000
-            self.run_until(lambda: is_back() or time.monotonic() >= due)  # noqa: B023
-        self._patience = -1
-        self.run_until(is_back)
+            self.lock.release()
 
     def run_until(self, done: Callable[[], Any]) -> None:
         if self._ready or self._sleeping:
@@ -181,6 +160,7 @@ class Progress(PostOffice):
     def flush(self) -> None:
         if self.reports:
             reports, self.reports = self.reports, []
+            self._holding[0] = 0
             self.channel.send(*reports)
 
     def hurry(self) -> None:
@@ -208,9 +188,13 @@ class Progress(PostOffice):
         return poller
 
     def _poll(self) -> None:
+        if self.reports:  # before the look at `asked`, so that either we or the parent see the other's word
+            self._holding[0] = 1
         if self._urgent or self._asked[0] != self._seen_asked or self.paced:
             self._flush_early()
-        poller, left, patience = self._poller, inf, _HELD_MS if self.reports else self._patience
+        poller, left, patience = self._poller, inf, self.patience
+        if self.reports and not 0 <= patience < _HELD_MS:
+            patience = _HELD_MS
         if self._signals.unsent:
             self._signals.flush()
             poller = self._new_poller(list(self._signals.unsent))
@@ -218,13 +202,13 @@ class Progress(PostOffice):
             patience = int(max(0.0, min(left, _PULSE)) * 1000)
         self._polling = True
         self.polls += 1
-        self._lock.release()
+        self.lock.release()
         try:
             if 0 < left < 0.001:  # finer than a poll can time
                 time.sleep(left)
             ready = poller.poll(patience)
         finally:
-            self._lock.acquire()
+            self.lock.acquire()
             self._polling = False
             if self._followers:
                 self._changed.notify_all()
@@ -236,7 +220,7 @@ class Progress(PostOffice):
         ready, sleeping, delivered = self._ready, self._sleeping, self._delivered
         try:
             for source, _ in sources:
-                self._readers.get(source, self._signals.flush)()
+                (self._readers.get(source) or self._signals.flush)()
             if not (ready or sleeping):
                 return
             if (now := time.monotonic()) > self._pulse_due and (ready or sleeping[0][0] < inf):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from itertools import count
 from threading import get_ident, main_thread
+from time import monotonic
 from typing import Any
 
 from emu.errors import EmuError
@@ -43,10 +44,10 @@ class Timekeeper:
         loop.handlers |= {Answer: self._answers.__setitem__, Fail: self._fail}
         self.has_turn = False  # no other rank may get ahead of it before its next call
         self._long_work = 0.0  # the longest stretch between two calls lately
-        loop.paced, loop.report_work = False, self._report_work
+        loop.paced, loop.stand_in.report_work = False, self._report_work
 
     def __enter__(self) -> None:
-        self.untimed.__enter__()
+        self.untimed.enter(monotonic())
         self.loop.__enter__()
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
@@ -108,8 +109,7 @@ class Timekeeper:
 
     def now(self) -> float:
         """It takes the loop only if it must, so call it inside `untimed` alone."""
-        reading, clock = self._threads.reading, self._clock
-        used, reading.excused = reading.used, 0.0  # what follows a reading may be timed, so it counts in full
+        used, clock = self._threads.reading.used, self._clock
         if clock is None or used > _UNREPORTED or get_ident() != self._thread or self.failure:
             with self.loop:
                 now = self._reported_time()
@@ -128,7 +128,7 @@ class Timekeeper:
         now = self.ask((), None, 0.0, "").now
         self._long_work *= _FADING
         if self._long_work > _WORTH_REPORTING:
-            self.loop.stand_in_at_once()
+            self.loop.stand_in.needed.set()
         return now
 
     def _report_work(self) -> None:
