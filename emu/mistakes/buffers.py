@@ -91,10 +91,10 @@ class Watches:
                 watch.checksums[buffer] = checksum
         return watch
 
-    def rivals(self, buffer: Buffer) -> Iterator[tuple[tuple[Watch, Buffer], Region]]:
+    def rivals(self, region: Region, is_written: bool) -> Iterator[tuple[tuple[Watch, Buffer], Region]]:
         """The calls under way that share bytes with it, where either writes them."""
-        readers = self._read.overlapping(buffer.region) if buffer.is_written else ()
-        return chain(self._written.overlapping(buffer.region), readers)
+        readers = self._read.overlapping(region) if is_written else ()
+        return chain(self._written.overlapping(region), readers)
 
     def inspect(self, watch: Watch) -> None:
         if watch.changed is None:
@@ -113,17 +113,12 @@ class Watches:
             if mistake := _raced(watch, overlap):
                 self._report(mistake)
 
-    def release(self, watch: Watch) -> None:
-        """The program has given up its claim to hear of the call's end, and may know of it in other ways."""
+    def drop(self, watch: Watch) -> None:
         with self._lock:
             while watch.places:
                 regions, key = watch.places.pop()
                 regions.remove(key)
-        watch.checksums.clear()
-
-    def drop(self, watch: Watch) -> None:
-        self.release(watch)
-        self.open.pop(watch, None)
+            self.open.pop(watch, None)
 
     def end_unwaited(self, watch: Watch, is_a_mistake: bool = True) -> None:
         """At the program's end."""
@@ -139,7 +134,7 @@ class Watches:
     def _note_rivals(self, watch: Watch, buffer: Buffer) -> bool:
         """Whether another call will write to it."""
         is_shared = False
-        for (rival, theirs), common in islice(self.rivals(buffer), _MOST_RIVALS):
+        for (rival, theirs), common in islice(self.rivals(buffer.region, buffer.is_written), _MOST_RIVALS):
             if buffer.is_written:
                 rival.checksums.pop(theirs, None)
                 watch.overlaps.append(Overlap(rival, theirs, buffer, common))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 _KIB = 1024
@@ -14,7 +15,7 @@ class Allowed(NamedTuple):
     eager_in_node: int = -1
     eager_between_nodes: int = -1
     in_order: bool = False  # it runs a rank's collectives, and its messages with one peer, one at a time
-    refuses_aliased: frozenset[str] = frozenset()  # calls whose two buffers may not start at one address
+    refuses_aliased: Mapping[str, int] = {}  # calls whose buffers may not be one, above so many elements
     needs_finalize: bool = False
 
 
@@ -24,13 +25,13 @@ MPICH = Allowed(
     8191,
     8255,
     64 * _KIB,
-    refuses_aliased=frozenset(
-        {"allreduce", "reduce", "reduce_scatter", "reduce_scatter_block", "scan", "exscan"}
-        | {name + end for name in ("allgather", "gather", "scatter", "alltoall") for end in ("", "v")}
-    ),
+    refuses_aliased=dict.fromkeys(
+        ("allreduce", "reduce", "reduce_scatter", "reduce_scatter_block", "scan", "exscan"), 0
+    )
+    | {name + end: 0 for name in ("allgather", "gather", "scatter", "alltoall") for end in ("", "v")},
 )
 OPEN_MPI = Allowed(
-    "Open MPI", 968, 4040, 64 * _KIB, refuses_aliased=frozenset({"allreduce", "reduce"}), needs_finalize=True
+    "Open MPI", 968, 4040, 64 * _KIB, refuses_aliased={"allreduce": 1, "reduce": 0}, needs_finalize=True
 )
 GLOO = Allowed("Gloo")
 NCCL = Allowed("NCCL", in_order=True)
