@@ -7,6 +7,7 @@ readers whether they are done. All that is said by signals, so memory is ordered
 from __future__ import annotations
 
 import mmap
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -15,9 +16,14 @@ _HALF = 2 * LARGEST
 _USUAL = 2**15  # bytes after which a half is left if the other is free, so that few pages are touched
 
 
-def new_outboxes(ranks: int) -> mmap.mmap:
-    """For a node, before its ranks are forked. It has no name, and takes memory only where it is written."""
-    return mmap.mmap(-1, ranks * 2 * _HALF)
+def new_outboxes(ranks: int, file: int = -1) -> mmap.mmap:
+    """For a node, before its ranks are forked. It takes memory only where it is written.
+
+    It needs a `file` only if a rank is to map it anew.
+    """
+    if file >= 0:
+        os.ftruncate(file, ranks * 2 * _HALF)
+    return mmap.mmap(file, ranks * 2 * _HALF)
 
 
 class Outbox:

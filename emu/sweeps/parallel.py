@@ -17,7 +17,7 @@ import cloudpickle
 from emu.common.shipping import pack
 from emu.errors import EmuError, ScenarioError
 from emu.results import Record
-from emu.runtime.parent.spawn import python_calling
+from emu.runtime.commands import python_calling
 from emu.scenario.model import Point
 from emu.scenario.sweep import Variant
 from emu.sweeps.points import Task, Worker, is_measured

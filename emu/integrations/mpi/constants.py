@@ -6,7 +6,7 @@ from emu.integrations.mpi.abi import either
 
 UNDEFINED = -32766
 PROC_NULL, ANY_SOURCE, ROOT, ANY_TAG = either(-1, -2), either(-2, -1), either(-3, -4), -1
-TAG_UB = 2**31 - 1
+TAG_UB = either(2**28 - 1, 2**31 - 1)
 IN_PLACE, STATUS_IGNORE = either(-1, 1), either(1, 0)  # addresses
 UNWEIGHTED, WEIGHTS_EMPTY = 2, 3  # addresses too. MPICH leaves them to the library, and door.c has the same
 IDENT, CONGRUENT, SIMILAR, UNEQUAL = range(4)

@@ -13,6 +13,7 @@ from types import NoneType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from emu.integrations.mpi import process
+from emu.integrations.mpi.checks import calls, variables
 from emu.integrations.mpi.communicator import MpiComm
 from emu.integrations.mpi.constants import ErrorClass
 from emu.integrations.mpi.errors import MpiError, require
@@ -23,11 +24,11 @@ from emu.integrations.mpi.signatures import (
     Implementation,
     MpiFunction,
     c_name,
-    named,
 )
 from emu.integrations.mpi.status import NO_STATUS, MpiStatus, StatusValue
 
 if TYPE_CHECKING:
+    from emu.mistakes.buffers import Watch
     from emu.runtime.rank.comm import Handle
 
 Steps = Generator[Any, Any, Any]
@@ -54,6 +55,8 @@ class MpiRequest(
         self.waiting: Handle | None = None
         self.status = NO_STATUS
         self.error: MpiError | None = None
+        self.new_watch: Callable[[], Watch | None] = lambda: None
+        self.watch: Watch | None = None  # over its buffers, while it is under way
         self._freed = False
         self._lock = RLock()
         if persistent:
@@ -62,7 +65,10 @@ class MpiRequest(
     def start(self) -> MpiRequest:
         require(not self.active, ErrorClass.REQUEST, "the request has been started already")
         self._steps, self.error = self._new_steps(), None
+        self.watch = self.new_watch()
         self._step(None)
+        if self.watch and not self.waiting:
+            calls.watches.drop(self.watch)
         if self.error:
             raise self.error
         self.active = True
@@ -71,7 +77,12 @@ class MpiRequest(
     def advance(self, handle: Handle) -> None:
         with self._lock:
             if self.waiting is handle:  # another thread may have come first
-                self._step(handle.wait())
+                result = handle.wait()
+                if self.watch:
+                    calls.watches.inspect(self.watch)
+                self._step(result)
+                if self.watch and not self.waiting:
+                    calls.watches.end(self.watch, _stored(self.status))
 
     def cancel(self) -> None:
         if self.receives and (handle := self.waiting) and handle.cancel():
@@ -79,6 +90,9 @@ class MpiRequest(
 
     def free(self) -> int:
         self._freed = True
+        if self.watch:
+            calls.watches.drop(self.watch)  # the program may learn of its end in other ways
+            self.watch = None
         if self.waiting and self.receives:
             background[self] = None
         elif self not in background:
@@ -180,22 +194,40 @@ def result_of(comm: MpiComm, handle: Handle) -> Any:
     return handle.wait()
 
 
+def _stored(status: MpiStatus) -> int | None:
+    """Only a message may leave part of its buffer as it was."""
+    return None if status is NO_STATUS else status.nbytes
+
+
+def run_checked(steps: Callable[..., Steps], comm: MpiComm, *arguments: Any) -> MpiStatus:
+    """The blocking form of a call."""
+    watch = calls.begin(steps.__name__, c_name(steps.__name__), comm, arguments, blocks=True)
+    if not (watch and watch.overlaps):
+        return complete(comm, steps(*arguments))
+    calls.watches.inspect(watch)
+    status = complete(comm, steps(*arguments))
+    calls.watches.end(watch, _stored(status))
+    return status
+
+
 def _blocking(steps: Callable[..., Steps], receives: bool) -> MpiFunction:
     parameters = MpiFunction.of(steps).parameters
     comm_at = list(parameters).index("comm")
 
     def run(*arguments: Any) -> MpiStatus:
-        return complete(arguments[comm_at], steps(*arguments))
+        return run_checked(steps, arguments[comm_at], *arguments)
 
     return MpiFunction(run, parameters, StatusValue if receives else NoneType)
 
 
 def _with_request(steps: Callable[..., Steps], receives: bool, persistent: bool, hints: bool) -> MpiFunction:
     parameters = MpiFunction.of(steps).parameters
-    comm_at, count = list(parameters).index("comm"), len(parameters)
+    comm_at, count, name = list(parameters).index("comm"), len(parameters), steps.__name__
+    title = c_name(f"{name}_init" if persistent else f"i{name}")
 
     def run(*arguments: Any) -> MpiRequest:
         request = MpiRequest(arguments[comm_at], partial(steps, *arguments[:count]), receives, persistent)
+        request.new_watch = partial(calls.begin, name, title, request.comm, arguments[:count], False)
         return request if persistent else request.start()
 
     return MpiFunction(run, parameters | ({"info": Ignored} if hints else {}), MpiRequest)
@@ -227,5 +259,8 @@ def collective(steps: Implementation) -> Implementation:
 
 
 def at_once(implementation: Implementation) -> Implementation:
-    """`_send` replaces the blocking form of `send`, for speed. It must use that if there is a background."""
-    return named(c_name(implementation.__name__.removeprefix("_")))(implementation)
+    """`_send` replaces the blocking form of `send`, for speed. It uses that if other calls have a say."""
+    name = c_name(implementation.__name__.removeprefix("_"))
+    plain = FUNCTIONS[name]
+    FUNCTIONS[name] = lambda: plain() if variables.are_known() else MpiFunction.of(implementation)
+    return implementation

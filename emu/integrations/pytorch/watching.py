@@ -42,7 +42,11 @@ def before_call(library: Library, call: str, given: Mapping[str, Any]) -> Watch 
         return None
     _library, buffers = library, list(_buffers(call, given, library.comm.rank))
     if not library.is_gloo and call not in _MESSAGES:  # NCCL would first finish the group's earlier calls
-        rivals = [_works.get(rival) for buffer in buffers for (rival, _), _ in _watches.rivals(buffer)]
+        rivals = [
+            _works.get(rival)
+            for buffer in buffers
+            for (rival, _), _ in _watches.rivals(buffer.region, buffer.is_written)
+        ]
         for work in rivals:
             if work and work.queue is library:
                 work.exception()

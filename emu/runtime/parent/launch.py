@@ -90,6 +90,7 @@ class Launch:
         start = partial(spawn, work if isinstance(work, Script) else None, cores)
         if cores > 1 and not (isinstance(work, Script) and work.host):
             job.warnings.append("cores_per_rank is for compiled programs: Python's libraries get one thread")
+        self.session.hash_by(self.run.seed, self.run.strict)
         while True:
             lost = self.conditions.now - began
             try:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 
 from emu.errors import CheckError, ScenarioError
+from emu.mistakes.hashing import hash_seeds
 from emu.planning.plan import Plan
 from emu.planning.planner import Planner
 from emu.runtime.parent.processes import RankProcesses
@@ -21,7 +22,7 @@ from emu.schedule.layout import Layout
 if TYPE_CHECKING:
     from emu.numerics.replay import Residuals
 
-Start = Callable[[], Spawned]
+Start = Callable[..., Spawned]  # takes `seeds`
 _CACHED_PROGRAMS, _CACHED_OPERATIONS = 128, 500_000
 
 
@@ -43,6 +44,7 @@ class Session:
     def __init__(self) -> None:
         self.planner, self.stdin = Planner(), StandardInput()
         self._processes: RankProcesses | None = None
+        self._hash_seeds = hash_seeds()
         self._loaded: OrderedDict[Plan, LoadedProgram] = OrderedDict()
         self._operations = 0  # of the loaded programs
 
@@ -52,12 +54,18 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
+    def hash_by(self, seed: int, strict: bool) -> None:
+        """For users' code. Ranks that hash otherwise are stopped."""
+        if (wanted := hash_seeds(seed, strict)) != self._hash_seeds:
+            self.stop()
+            self._hash_seeds = wanted
+
     def launch(self, layout: Layout, preload: Preload | None = None, start: Start = spawn) -> RankProcesses:
         """The ranks for this layout, which may still be starting."""
         if self._processes and self._processes.layout != layout:
             self.stop()
         if self._processes is None:
-            self._processes = RankProcesses(start(), layout)
+            self._processes = RankProcesses(start(seeds=self._hash_seeds), layout)
             self._processes.launch(preload or [])
         return self._processes
 

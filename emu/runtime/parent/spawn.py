@@ -13,6 +13,9 @@ import tempfile
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from emu.mistakes.hashing import hash_seeds
+from emu.runtime.commands import python_calling
+
 if TYPE_CHECKING:
     from emu.runtime.protocol import Script
 
@@ -27,25 +30,21 @@ _ENVIRONMENT = {
 _LONGEST_FOLDER = 60  # a socket's whole path may have about 100 characters
 
 
-def python_calling(module: str, function: str, *arguments: int | str) -> list[str]:
-    """The command for a Python that finds our modules and calls one function, without the user's __main__."""
-    setup = f"import gc, sys; gc.disable(); sys.path[:] = {list(map(str, sys.path))!a}"
-    call = f"from {module} import {function}; gc.enable(); {function}(*{arguments!a})"
-    return [sys.executable, "-P", "-c", f"{setup}; {call}"]
-
-
 class Spawned:
     """The launcher's process, and the private folder that holds the cluster's sockets."""
 
-    def __init__(self, script: Script | None = None, cores: int = 1) -> None:
+    def __init__(self, script: Script | None, cores: int, seeds: tuple[int, ...]) -> None:
+        self.seeds = seeds
         raise_descriptor_limit()
         base = tempfile.gettempdir()
         self.folder = tempfile.mkdtemp(
             prefix="emu-", dir=base if len(os.fsencode(base)) <= _LONGEST_FOLDER else "/tmp"
         )
         self.socket, theirs = socket.socketpair()
-        command = python_calling("emu.runtime.rank.launcher", "main", theirs.fileno(), self.folder)
+        command = python_calling("emu.runtime.rank.launcher", "main", theirs.fileno(), self.folder, *seeds)
         executable, environment = None, os.environ | _ENVIRONMENT
+        if seeds:
+            environment["PYTHONHASHSEED"] = str(seeds[0])
         if script and script.host:
             environment |= {
                 "EMU_PYTHON": command[0],
@@ -86,17 +85,19 @@ _early: list[Spawned] = []
 
 def start_early() -> None:
     """Let a launcher do its imports while this process does its own."""
-    _early.append(Spawned())
+    _early.append(Spawned(None, 1, hash_seeds()))
     atexit.register(lambda: _early.pop().close() if _early else None)
 
 
-def spawn(script: Script | None = None, cores: int = 1) -> Spawned:
-    if script and script.host:
-        while _early:
-            _early[-1].process.kill()
-            _early.pop().close()
-        return Spawned(script, cores)
-    return _early.pop() if _early else Spawned()
+def spawn(script: Script | None = None, cores: int = 1, *, seeds: tuple[int, ...]) -> Spawned:
+    """`seeds` are those of `emu.mistakes.hashing`."""
+    is_compiled = script and script.host
+    if _early and _early[-1].seeds == seeds and not is_compiled:
+        return _early.pop()
+    while _early:
+        _early[-1].process.kill()
+        _early.pop().close()
+    return Spawned(script, cores, () if is_compiled else seeds)
 
 
 def raise_descriptor_limit() -> int:

@@ -12,11 +12,14 @@ import shutil
 import signal
 import socket
 import sys
+import tempfile
 import traceback
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
+from emu.runtime.commands import python_calling
 from emu.runtime.protocol import Exited, Guard, Preload, Refused, SendSignal, StartRanks, StartSwitch
 from emu.runtime.rank.main import serve
 from emu.transports.channel import Channel
@@ -26,8 +29,10 @@ from emu.transports.signals import Signals
 
 
 class Launcher:
-    def __init__(self, channel: Channel, folder: str) -> None:
+    def __init__(self, channel: Channel, folder: str, hash_seeds: tuple[int, ...]) -> None:
         self.channel, self.folder = channel, folder
+        self.own_seeds = dict(enumerate(hash_seeds[1:], 1))  # of the ranks that are no plain forks
+        self.preload: Preload = []
         self.ranks: dict[int, int] = {}  # living ones, by process id
         self.groups: dict[int, set[int]] = {}  # a node's process group, and the living ranks in it
         self.segments: set[str] = set()
@@ -56,9 +61,9 @@ class Launcher:
         (self.segments.add if guarded else self.segments.discard)(name)
 
     def start(self, sizes: tuple[int, ...], preload: Preload) -> None:
+        self.preload = preload
         try:
-            for module, function, *arguments in preload:  # once here, and not in every rank
-                getattr(import_module(module), function)(*arguments)
+            _load(preload)  # once here, and not in every rank
             gc.freeze()  # else each rank's collector would touch, and so copy, every page
             first = 0
             for size in sizes:
@@ -75,11 +80,13 @@ class Launcher:
 
     def _start_node(self, ranks: range, everyone: int) -> None:
         pipes = {rank: os.pipe() for rank in ranks}
-        outboxes, group = new_outboxes(len(ranks)), 0
+        is_mapped_anew = ranks.start < everyone and any(rank in ranks for rank in self.own_seeds)
+        file = _nameless_file(self.folder) if is_mapped_anew else -1
+        outboxes, group = new_outboxes(len(ranks), file), 0
         for rank in ranks:
             pid = os.fork()
             if not pid:
-                self._become_rank(rank, everyone, group, pipes, Outbox(outboxes, rank - ranks.start))
+                self._become_rank(rank, everyone, group, pipes, Outbox(outboxes, rank - ranks.start), file)
             group = group or pid
             with suppress(OSError):  # both sides set the group, so that neither has to wait for the other
                 os.setpgid(pid, group)
@@ -89,9 +96,17 @@ class Launcher:
             os.close(pipe[0])
             os.close(pipe[1])
         outboxes.close()
+        if is_mapped_anew:
+            os.close(file)
 
     def _become_rank(
-        self, rank: int, everyone: int, group: int, pipes: dict[int, tuple[int, int]], outbox: Outbox
+        self,
+        rank: int,
+        everyone: int,
+        group: int,
+        pipes: dict[int, tuple[int, int]],
+        outbox: Outbox,
+        file: int,
     ) -> None:
         try:
             os.setpgid(0, group)
@@ -101,15 +116,24 @@ class Launcher:
             self.channel.socket.close()
             for descriptor in (self.wake, self.waker, *(pipes[peer][0] for peer in pipes if peer != rank)):
                 os.close(descriptor)
-            serve(
-                rank, everyone, self.folder, Signals(pipes[rank][0], {p: pipes[p][1] for p in pipes}), outbox
-            )
+            inbox, others = pipes[rank][0], {peer: pipes[peer][1] for peer in pipes}
+            if file >= 0 and rank in self.own_seeds:
+                self._start_anew(rank, everyone, file, inbox, others)
+            serve(rank, everyone, self.folder, Signals(inbox, others), outbox)
         except (ConnectionError, FileNotFoundError):  # the parent gave up while the ranks were starting
             pass
         except BaseException:
             traceback.print_exc()
         finally:
             os._exit(1)
+
+    def _start_anew(self, rank: int, everyone: int, file: int, inbox: int, others: dict[int, int]) -> None:
+        """Only a new interpreter can have another hash seed."""
+        for descriptor in (file, inbox, *others.values()):
+            os.set_inheritable(descriptor, True)
+        arguments = (rank, everyone, self.folder, file, inbox, others, self.preload)
+        command = python_calling(__name__, "resume", *arguments)
+        os.execve(command[0], command, os.environ | {"PYTHONHASHSEED": str(self.own_seeds[rank])})
 
     def signal(self, rank: int, number: int) -> None:
         for pid in [pid for pid, living in self.ranks.items() if living == rank]:
@@ -147,10 +171,36 @@ class Launcher:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def main(descriptor: int, folder: str) -> None:
+def _load(preload: Preload) -> None:
+    for module, function, *arguments in preload:
+        getattr(import_module(module), function)(*arguments)
+
+
+def _nameless_file(folder: str) -> int:
+    descriptor, path = tempfile.mkstemp(dir=folder)
+    Path(path).unlink()
+    return descriptor
+
+
+def resume(
+    rank: int, everyone: int, folder: str, file: int, inbox: int, others: dict[int, int], preload: Preload
+) -> None:
+    """In a rank that has started anew."""
+    del os.environ["PYTHONHASHSEED"]
+    for descriptor in (file, inbox, *others.values()):
+        os.set_inheritable(descriptor, False)
+    _load(preload)
+    outbox = Outbox(new_outboxes(len(others), file), rank - min(others))
+    with suppress(ConnectionError, FileNotFoundError):  # the parent gave up while the ranks were starting
+        serve(rank, everyone, folder, Signals(inbox, others), outbox)
+
+
+def main(descriptor: int, folder: str, *hash_seeds: int) -> None:
+    if hash_seeds:  # it is ours, and not for the processes that users' code starts
+        del os.environ["PYTHONHASHSEED"]
     connection = socket.socket(fileno=descriptor)
     connection.set_inheritable(False)
-    launcher = Launcher(Channel(connection), folder)
+    launcher = Launcher(Channel(connection), folder, hash_seeds)
     try:
         launcher.run()
     except Exception:

@@ -102,7 +102,7 @@ def test_an_access_outside_its_epoch_or_its_window_is_refused(MPI, world):
 
 def test_a_put_takes_its_bytes_and_a_round_trip_and_waits_for_a_busy_target():
     def body(MPI, world):
-        window, times = MPI.Win.Allocate(10**6, comm=world), []
+        window, data, times = MPI.Win.Allocate(10**6, comm=world), np.zeros(10**6, np.uint8), []
         for busy in (0, 3):
             world.Barrier()
             began = MPI.Wtime()
@@ -110,7 +110,7 @@ def test_a_put_takes_its_bytes_and_a_round_trip_and_waits_for_a_busy_target():
                 emu.world().compute(busy)
             else:
                 window.Lock(1, assertion=MPI.MODE_NOCHECK)
-                window.Put(np.zeros(10**6, np.uint8), 1)
+                window.Put(data, 1)
                 window.Unlock(1)
             times.append(MPI.Wtime() - began)
         return times  # the end of the job must wait for a window that was never freed

@@ -8,6 +8,7 @@ import numpy as np
 
 from emu.integrations.mpi.buffers import BUFFER, COUNT, Data, TypedBuffer
 from emu.integrations.mpi.chapters.epochs import await_post
+from emu.integrations.mpi.checks import accesses as checks
 from emu.integrations.mpi.constants import PROC_NULL, ErrorClass
 from emu.integrations.mpi.datatype import Datatype
 from emu.integrations.mpi.errors import MpiError, require
@@ -28,6 +29,7 @@ from emu.integrations.mpi.signatures import (
 from emu.integrations.mpi.windows import origin
 from emu.integrations.mpi.windows.requests import NO_BYTES, Access, Action
 from emu.integrations.mpi.windows.window import Flavor, Opened, Window
+from emu.mistakes.windows import NO_FENCE
 
 _NOTHING = TypedBuffer(0, 0, BYTE)
 _BY_ELEMENT = {each.element: each for each in PREDEFINED.values() if each.size}
@@ -82,18 +84,24 @@ def _access(
     window: Window,
     there: Remote,
     access: Access,
-    data: np.ndarray = NO_BYTES,
+    given: TypedBuffer | None = None,
     into: TypedBuffer | None = None,
+    expected: np.ndarray = NO_BYTES,
 ) -> MpiRequest:
     if there.rank == PROC_NULL:
         return MpiRequest(window.comm, _no_steps, receives=False).start()
     place = _place(window, there)
-    sent = len(data) // 2 if access.action is Action.SWAP else len(data)
-    for nbytes, room in ((sent, place.nbytes), (place.nbytes, into.nbytes if into else place.nbytes)):
+    data = given.read() if given else NO_BYTES
+    for nbytes, room in ((len(data), place.nbytes), (place.nbytes, into.nbytes if into else place.nbytes)):
         if nbytes > room:
             raise MpiError(ErrorClass.TRUNCATE, f"{nbytes:,} bytes are to go to a buffer of {room:,}")
     await_post(window, there.rank)
-    return origin.send(window, there.rank, access._replace(place=place), data, into)
+    data = np.concatenate([data, expected]) if len(expected) else data
+    request = origin.send(window, there.rank, access._replace(place=place), data, into)
+    fence = window.fences if window.epoch is Opened.FENCE else NO_FENCE
+    is_atomic = access.action in (Action.ACCUMULATE, Action.SWAP)
+    request.watch = checks.accessed(window.comm, fence, there.rank, place, is_atomic, given, into)
+    return request
 
 
 def _also_with_request(implementation: Implementation) -> Implementation:
@@ -117,7 +125,7 @@ def _also_with_request(implementation: Implementation) -> Implementation:
 
 @_also_with_request
 def put(data: Data, there: There, window: Window) -> MpiRequest:
-    return _access(window, there, Access(Action.PUT), data.read())
+    return _access(window, there, Access(Action.PUT), data)
 
 
 @_also_with_request
@@ -136,12 +144,12 @@ def _accumulation(op: MpiOperation, there: Remote) -> Access:
 @_also_with_request
 def accumulate(data: Data, there: There, op: MpiOperation, window: Window) -> MpiRequest:
     require(op is not OPERATIONS["no_op"], ErrorClass.OP, "MPI_NO_OP is only for calls that fetch")
-    return _access(window, there, _accumulation(op, there), data.read())
+    return _access(window, there, _accumulation(op, there), data)
 
 
 @_also_with_request
 def get_accumulate(data: Operand, result: Data, there: There, op: MpiOperation, window: Window) -> MpiRequest:
-    return _access(window, there, _accumulation(op, there), data.read(), result)
+    return _access(window, there, _accumulation(op, there), data, result)
 
 
 @function
@@ -157,6 +165,6 @@ def compare_and_swap(
     new: Address, expected: Address, result: Address, datatype: Datatype, rank: int, at: Long, window: Window
 ) -> None:
     require(datatype.predefined, ErrorClass.TYPE, "it takes only a predefined datatype")
-    both = np.concatenate([TypedBuffer(address, 1, datatype).read() for address in (new, expected)])
+    given, compared, into = (TypedBuffer(address, 1, datatype) for address in (new, expected, result))
     there = Remote.of(rank, at, 1, datatype.handle)
-    _access(window, there, Access(Action.SWAP), both, TypedBuffer(result, 1, datatype))
+    _access(window, there, Access(Action.SWAP), given, into, compared.read())

@@ -19,6 +19,7 @@ from emu.integrations.mpi.buffers import (
     uneven_blocks,
 )
 from emu.integrations.mpi.by_messages import move
+from emu.integrations.mpi.checks.types import typed
 from emu.integrations.mpi.communicator import MpiComm
 from emu.integrations.mpi.constants import ROOT, ErrorClass
 from emu.integrations.mpi.errors import MpiError, require
@@ -97,7 +98,9 @@ def bcast(data: Data, root: int, comm: MpiComm) -> Steps:
         )
         return
     values = data.read() if is_root else np.empty(data.nbytes, np.uint8)
-    result = yield comm.group.broadcast(values.view(_unit(comm, "broadcast", [data])), root, wait=False)
+    result = yield typed(comm, data).broadcast(
+        values.view(_unit(comm, "broadcast", [data])), root, wait=False
+    )
     if not is_root:
         data.write(result)
 
@@ -109,7 +112,9 @@ def _bcast(data: Data, root: int, comm: MpiComm) -> None:
         return
     if not (prepared := process.prepared.get(key := (comm, data.datatype, data.count, root))):
         unit, peer = _unit(comm, "broadcast", [data]), comm.peer(root, ErrorClass.ROOT)
-        call = comm.group.prepare_collective("broadcast", unit, data.nbytes // unit.itemsize, root=peer)
+        call = typed(comm, data).prepare_collective(
+            "broadcast", unit, data.nbytes // unit.itemsize, root=peer
+        )
         prepared = process.keep(key, call)
     if root == comm.rank:
         prepared.run(data.view(), process.site(2))
@@ -124,7 +129,7 @@ def _gather(sent: TypedBuffer | None, blocks: BlockList, root: int, comm: MpiCom
         return
     unit = _unit(comm, "gather", [own])
     counts = None if even else _lengths([own if n == root else block for n, block in enumerate(blocks)], unit)
-    parts = yield comm.group.gather(own.read().view(unit), root, counts=counts, wait=False)
+    parts = yield typed(comm, own).gather(own.read().view(unit), root, counts=counts, wait=False)
     if blocks:
         _write(blocks, parts)
 
@@ -147,7 +152,7 @@ def _scatter(blocks: BlockList, received: TypedBuffer | None, root: int, comm: M
     unit = _unit(comm, "scatter", [own])
     values = _joined(blocks, unit) if blocks else np.empty(own.nbytes * (comm.size if even else 1), np.uint8)
     counts = None if even else _lengths(blocks, unit)
-    part = yield comm.group.scatter(values.view(unit), root, counts=counts, wait=False)
+    part = yield typed(comm, own).scatter(values.view(unit), root, counts=counts, wait=False)
     if received:
         received.write(part)
 
@@ -175,7 +180,7 @@ def _allgather(sent: TypedBuffer | None, blocks: BlockList, comm: MpiComm, even:
         )
     unit = _unit(comm, "all_gather", blocks)
     counts = None if even else _lengths(blocks, unit)
-    _write(blocks, (yield comm.group.all_gather(own.read().view(unit), counts=counts, wait=False)))
+    _write(blocks, (yield typed(comm, own).all_gather(own.read().view(unit), counts=counts, wait=False)))
 
 
 @collective
@@ -196,7 +201,8 @@ def _alltoall(sent: BlockList, received: BlockList, comm: MpiComm, even: bool) -
         return
     unit = _unit(comm, "all_to_all", sent)
     values = _joined(sent, unit)
-    parts = yield comm.group.all_to_all(values, counts=None if even else _lengths(sent, unit), wait=False)
+    group = typed(comm, sent[0]) if even else comm.group  # otherwise each pair has a type of its own
+    parts = yield group.all_to_all(values, counts=None if even else _lengths(sent, unit), wait=False)
     _write(received, np.split(parts, comm.size) if even else parts)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from emu.integrations.mpi import abi, process
 from emu.integrations.mpi.chapters import infos, messages, threads, windows
 from emu.integrations.mpi.chapters.attributes import delete_attributes
+from emu.integrations.mpi.checks import calls
 from emu.integrations.mpi.communicator import PREDEFINED_COMMS, SELF, WORLD, MpiComm
 from emu.integrations.mpi.constants import ErrorClass
 from emu.integrations.mpi.errors import require
@@ -28,13 +29,14 @@ from emu.version import VERSION
 _allocated: dict[int, np.ndarray] = {}
 
 
-def wind_up() -> None:
+def wind_up(is_finalized: bool = False) -> None:
     """At MPI_Finalize, or at the end of a job that did not call it."""
     if process.running:
         for known in (SELF, WORLD):
             delete_attributes(PREDEFINED_COMMS[known])
         for window in target.WINDOWS.values():
             windows.close(window)
+        calls.finish_job(PREDEFINED_COMMS[WORLD], is_finalized)
     polling.resume(False)
     messages.buffer_detach()
     forget_background()
@@ -69,7 +71,7 @@ def _init_thread(level: int) -> int:
 @function
 def finalize() -> None:
     MpiComm.of(PREDEFINED_COMMS[WORLD].handle)  # which fails unless MPI is running
-    wind_up()
+    wind_up(is_finalized=True)
     process.running = False
     process.forget_answers()
 

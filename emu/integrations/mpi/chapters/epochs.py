@@ -8,6 +8,7 @@ import numpy as np
 
 from emu.integrations.mpi.abi import either
 from emu.integrations.mpi.chapters.groups import MpiGroup
+from emu.integrations.mpi.checks import accesses as checks
 from emu.integrations.mpi.constants import PROC_NULL, ErrorClass
 from emu.integrations.mpi.errors import MpiError, require
 from emu.integrations.mpi.request import (
@@ -23,7 +24,7 @@ from emu.integrations.mpi.windows import fences, origin, polling
 from emu.integrations.mpi.windows.requests import NO_BYTES
 from emu.integrations.mpi.windows.window import Flavor, Opened, Window
 
-_NO_CHECK, _NONE_FOLLOWS = either((1024, 16384), (1, 16))
+_NO_CHECK, _NONE_PRECEDES, _NONE_FOLLOWS = either((1024, 8192, 16384), (1, 2, 16))
 _ALONE, _SHARED = either((234, 235), (1, 2))
 
 
@@ -53,6 +54,8 @@ def _ranks(window: Window, group: MpiGroup) -> list[int]:
 def win_fence(promises: int, window: Window) -> None:
     if window.epoch is not Opened.FENCE:
         _open(window, Opened.FENCE)
+    if promises & _NONE_PRECEDES and window.fenced:
+        checks.broke_promise("MPI_MODE_NOPRECEDE")
     fences.fence(window)
     if promises & _NONE_FOLLOWS:
         window.epoch = None
@@ -90,6 +93,7 @@ def await_post(window: Window, rank: int) -> None:
 @function
 def win_complete(window: Window) -> None:
     _require_epoch(window, Opened.START)
+    checks.completed(window.comm, window.reachable)
     for rank in sorted(window.reachable):
         await_post(window, rank)
         count = np.array([window.sent[rank]])

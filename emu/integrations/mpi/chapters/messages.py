@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING, Any
 from emu.integrations.mpi import process
 from emu.integrations.mpi.abi import either
 from emu.integrations.mpi.buffers import Data, TypedBuffer
+from emu.integrations.mpi.checks.calls import is_clear, watches
+from emu.integrations.mpi.checks.types import signature
 from emu.integrations.mpi.communicator import PREDEFINED_COMMS, SELF, MpiComm
-from emu.integrations.mpi.constants import ANY_SOURCE, ANY_TAG, PROC_NULL, STATUS_IGNORE, ErrorClass
+from emu.integrations.mpi.constants import ANY_SOURCE, ANY_TAG, PROC_NULL, STATUS_IGNORE, TAG_UB, ErrorClass
+from emu.integrations.mpi.datatype import Datatype
 from emu.integrations.mpi.errors import MpiError, require
 from emu.integrations.mpi.handles import Known, MpiObject
 from emu.integrations.mpi.request import (
@@ -22,6 +25,7 @@ from emu.integrations.mpi.request import (
     complete,
     receiving,
     result_of,
+    run_checked,
     sending,
 )
 from emu.integrations.mpi.signatures import (
@@ -48,12 +52,13 @@ _matching = threading.Lock()  # no other thread may take a message between its p
 def _sending(
     data: TypedBuffer, to: int, tag: int, comm: MpiComm, synchronous: bool | None
 ) -> Prepared | None:
-    if tag < 0:
+    if not 0 <= tag <= TAG_UB:
         raise MpiError(ErrorClass.TAG, f"a message cannot have the tag {tag}")
-    key = (comm, to, data.count * data.datatype.size, synchronous)
+    key = (comm, to, data.count, data.datatype, synchronous)
     if (prepared := process.prepared.get(key)) or to == PROC_NULL:
         return prepared
-    return process.keep(key, comm.group.prepare_send(data.nbytes, comm.peer(to), synchronous))
+    group = comm.group.stating(signature(data.datatype))
+    return process.keep(key, group.prepare_send(data.nbytes, comm.peer(to), synchronous))
 
 
 def _start_send(
@@ -64,18 +69,19 @@ def _start_send(
 
 
 def _pattern(source: int, tag: int, comm: MpiComm) -> tuple[int | None, int | None]:
-    require(tag >= 0 or tag == ANY_TAG, ErrorClass.TAG, f"a message cannot have the tag {tag}")
+    require(0 <= tag <= TAG_UB or tag == ANY_TAG, ErrorClass.TAG, f"a message cannot have the tag {tag}")
     return None if source == ANY_SOURCE else comm.peer(source), None if tag == ANY_TAG else tag
 
 
-def _receiving(source: int, tag: int, comm: MpiComm) -> PreparedReceive | None:
-    if (prepared := process.prepared.get((comm, source, tag))) or source == PROC_NULL:
+def _receiving(source: int, tag: int, comm: MpiComm, datatype: Datatype | None) -> PreparedReceive | None:
+    if (prepared := process.prepared.get(key := (comm, source, tag, datatype))) or source == PROC_NULL:
         return prepared
-    return process.keep((comm, source, tag), comm.group.prepare_receive(*_pattern(source, tag, comm)))
+    group = comm.group.stating(datatype and signature(datatype))
+    return process.keep(key, group.prepare_receive(*_pattern(source, tag, comm)))
 
 
-def _start_receive(source: int, tag: int, comm: MpiComm) -> Handle | None:
-    prepared = _receiving(source, tag, comm)
+def _start_receive(source: int, tag: int, comm: MpiComm, datatype: Datatype | None = None) -> Handle | None:
+    prepared = _receiving(source, tag, comm, datatype)
     return prepared.start(process.site(0)) if prepared else None
 
 
@@ -119,8 +125,8 @@ def send(data: Data, to: int, tag: int, comm: MpiComm) -> Steps:
 
 @at_once
 def _send(data: Data, to: int, tag: int, comm: MpiComm) -> None:
-    if background:
-        complete(comm, send(data, to, tag, comm))
+    if background or (watches.open and not is_clear(data, False)):
+        run_checked(send, comm, data, to, tag, comm)
     elif prepared := _sending(data, to, tag, comm, None):
         prepared.run(data.view(), process.site(2), tag)
 
@@ -169,13 +175,14 @@ def _detach(buffer: Ignored) -> int:
 
 @receiving
 def recv(data: Data, source: int, tag: int, comm: MpiComm) -> Steps:
-    return _finish_receive(_start_receive(source, tag, comm), data, comm)
+    return _finish_receive(_start_receive(source, tag, comm, data.datatype), data, comm)
 
 
 @at_once
 def _recv(data: Data, source: int, tag: int, comm: MpiComm, status: Address) -> None:
-    if background or not (prepared := _receiving(source, tag, comm)):
-        write_status(complete(comm, recv(data, source, tag, comm)), status)
+    prepared = _receiving(source, tag, comm, data.datatype)
+    if background or not prepared or (watches.open and not is_clear(data, True)):
+        write_status(run_checked(recv, comm, data, source, tag, comm), status)
         return
     _deliver(came := prepared.run(process.site(2)), data, comm)
     if status != STATUS_IGNORE:
@@ -189,7 +196,7 @@ def sendrecv(
     if source != PROC_NULL:
         _pattern(source, receive_tag, comm)  # a call with a bad argument sends nothing
     outgoing = _start_send(sent, to, send_tag, comm, synchronous=None)
-    incoming = _start_receive(source, receive_tag, comm)
+    incoming = _start_receive(source, receive_tag, comm, received.datatype)
     if outgoing:
         yield outgoing
     return (yield from _finish_receive(incoming, received, comm))

@@ -17,7 +17,7 @@ from emu.integrations.mpi.constants import IN_PLACE, PROC_NULL, ErrorClass
 from emu.integrations.mpi.datatype import Datatype
 from emu.integrations.mpi.errors import require
 from emu.integrations.mpi.operation import MpiOperation
-from emu.integrations.mpi.request import Steps, at_once, background, collective, complete
+from emu.integrations.mpi.request import Steps, at_once, background, collective, run_checked
 from emu.integrations.mpi.signatures import (
     ArrayOf,
     Callback,
@@ -32,6 +32,7 @@ class Reduction:
     sent: TypedBuffer
     received: TypedBuffer
     op: MpiOperation
+    is_in_place: bool
     counts: Sequence[int] = ()  # in a reduce-scatter, each rank's share
 
     @classmethod
@@ -39,9 +40,9 @@ class Reduction:
         result, operation = TypedBuffer.of(received, count, datatype), MpiOperation.of(op)
         if result.datatype not in operation.fits:
             operation.check(result.datatype)
-        return cls(
-            result if sent == IN_PLACE else TypedBuffer(sent, count, result.datatype), result, operation
-        )
+        if sent == IN_PLACE:
+            return cls(result, result, operation, True)
+        return cls(TypedBuffer(sent, count, result.datatype), result, operation, False)
 
     @classmethod
     def scattered(
@@ -50,7 +51,7 @@ class Reduction:
         shares = [counts] * comm.size if isinstance(counts, int) else counts[: comm.size]
         require(min(shares) >= 0, ErrorClass.COUNT, f"a count is {min(shares)}")
         whole = cls.of(sent, received, sum(shares), *rest)
-        return cls(whole.sent, whole.received.part(0, shares[comm.rank]), whole.op, shares)
+        return cls(whole.sent, whole.received.part(0, shares[comm.rank]), whole.op, whole.is_in_place, shares)
 
     def unit(self, comm: MpiComm, instead: str) -> np.dtype | None:
         """What to give the scenario's algorithm. If it cannot do this reduction, tell the user what does."""
@@ -117,8 +118,9 @@ def _allreduce(call: Whole, comm: MpiComm) -> None:
         if (unit := op.unit(sent.datatype)) is not None:
             count = sent.nbytes // unit.itemsize
             prepared = process.keep(key, comm.group.prepare_collective("allreduce", unit, count, op.name))
-    if background or not prepared:
-        complete(comm, allreduce(call, comm))
+    may_overlap = abs(sent.address - call.received.address) < sent.count * sent.datatype.extent
+    if background or not prepared or (may_overlap and not call.is_in_place):
+        run_checked(allreduce, comm, call, comm)
     else:
         call.received.write(prepared.run(sent.view(), process.site(2)))
 

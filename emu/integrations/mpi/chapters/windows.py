@@ -15,6 +15,7 @@ from emu.integrations.mpi.chapters.attributes import built_in, delete_attributes
 from emu.integrations.mpi.chapters.error_handling import notify
 from emu.integrations.mpi.chapters.groups import MpiGroup
 from emu.integrations.mpi.chapters.infos import MpiInfo
+from emu.integrations.mpi.checks import accesses as checks
 from emu.integrations.mpi.communicator import ErrorHandler, MpiComm
 from emu.integrations.mpi.constants import PROC_NULL, ErrorClass
 from emu.integrations.mpi.errors import MpiError, require
@@ -61,6 +62,7 @@ def _made(comm: MpiComm, flavor: Flavor, own: Piece, info: MpiInfo | None, memor
 def win_create(address: Address, size: Long, unit: Count, info: MpiInfo | None, comm: MpiComm) -> Window:
     own = _private_copy(comm, size, unit)
     require(address or not size, ErrorClass.ARG, "the window's memory is missing")
+    checks.check_memory(address, size)
     return _made(own, Flavor.CREATE, Piece(address, size, unit), info)
 
 
@@ -129,6 +131,7 @@ def win_free(handle: Handles[Window]) -> None:
     require(window.exposure is None, ErrorClass.RMA_SYNC, "the epoch of MPI_Win_post is still open")
     delete_attributes(window)
     close(window)
+    checks.freed(window.comm)
     del target.WINDOWS[window.key]
     target.listen()
     polling.forget(window)

@@ -33,18 +33,18 @@ def site(frames: int = 0) -> str:
 
 
 def _find(caller: int) -> str:
-    if file := _file_of(caller)[0]:
+    if file := file_of(caller)[0]:
         callers_files.add(file)
         _sites[caller] = _described(caller)
         return _sites[caller]
     frames = (c_long * 128)()
     callers = frames[: _libc.backtrace(frames, len(frames))]
     above = callers[callers.index(caller) :] if caller in callers else []
-    return next((_sites.get(each) or _find(each) for each in above if _file_of(each)[0]), "the program's end")
+    return next((_sites.get(each) or _find(each) for each in above if file_of(each)[0]), "the program's end")
 
 
 @cache
-def _file_of(address: int) -> tuple[str, int]:
+def file_of(address: int) -> tuple[str, int]:
     """With the address as that file has it. The name is empty for a go-between."""
     library = ctypes.POINTER(_LinkMap)()
     if not _libc.dladdr1(c_long(address), ctypes.byref(_Place()), ctypes.byref(library), 2):
@@ -60,7 +60,7 @@ def _described(caller: int) -> str:
     note = Path(f"{process.context.store}-site-{caller:x}")  # forks share their addresses
     with suppress(OSError):
         return str(note.readlink())
-    text = describe(*_file_of(caller))
+    text = describe(*file_of(caller))
     with suppress(OSError):
         note.symlink_to(text)
     return text

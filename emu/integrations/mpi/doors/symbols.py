@@ -37,20 +37,20 @@ def function_at(file: str, address: int) -> str:
 
 
 @cache
-def _debugging_data(file: str) -> Any:
+def debugging_data(file: str) -> Any:
     elf = _opened(file)
     return elf.get_dwarf_info(follow_links=False) if elf.get_section_by_name(".debug_line") else None
 
 
 @cache
 def _units(file: str) -> Any:
-    return _debugging_data(file).get_aranges()
+    return debugging_data(file).get_aranges()
 
 
 @cache
 def _lines(file: str, unit: int) -> list[tuple[int, str]]:
     """Where each line of a source file begins. No line begins at the end of a run of code."""
-    data = _debugging_data(file)
+    data = debugging_data(file)
     program = data.line_program_for_CU(data.get_CU_at(unit))
     names = [Path(each.name.decode(errors="replace")).name for each in program["file_entry"]]
     if program["version"] < 5:
@@ -61,7 +61,7 @@ def _lines(file: str, unit: int) -> list[tuple[int, str]]:
 
 
 def line_at(file: str, address: int) -> str:
-    if not (data := _debugging_data(file)):
+    if not (data := debugging_data(file)):
         return ""
     listed = _units(file) and _units(file).cu_offset_at_addr(address)
     for unit in (

@@ -8,6 +8,7 @@ from itertools import cycle
 import numpy as np
 
 from emu.integrations.mpi.buffers import TypedBuffer
+from emu.integrations.mpi.checks import accesses as checks
 from emu.integrations.mpi.request import MpiRequest, Steps, finish
 from emu.integrations.mpi.windows import target
 from emu.integrations.mpi.windows.requests import NO_BYTES, NO_REPLY, Access, Action, encoded
@@ -67,6 +68,7 @@ def finish_locally(window: Window, targets: Iterable[int]) -> None:
 def flush(window: Window, targets: Iterable[int]) -> None:
     """The targets have served all that they were sent."""
     targets = list(targets)
+    checks.completed(window.comm, targets)
     _ask(window, [to for to in targets if to in window.unconfirmed], Action.FLUSH)
     finish_locally(window, targets)
 
@@ -80,6 +82,7 @@ def lock(window: Window, targets: Iterable[int], alone: bool) -> None:
 
 def unlock(window: Window, targets: Iterable[int]) -> None:
     targets = list(targets)
+    checks.completed(window.comm, targets)
     for to in (to for to in targets if to in window.locked):
         if to in window.unconfirmed:
             _ask(window, [to], Action.UNLOCK)

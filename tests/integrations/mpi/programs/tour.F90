@@ -50,7 +50,7 @@ program tour
   call MPI_Allreduce(MPI_IN_PLACE, pair, 1, MPI_2DOUBLE_PRECISION, MPI_MAXLOC, ring, error)
   if (any(pair /= [3, 1])) stop 3
   call MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, limit, found, error)
-  if (.not. found .or. limit /= 2147483647) stop 4
+  if (.not. found .or. (limit /= 2**28 - 1 .and. limit /= huge(0))) stop 4
 
   call MPI_Info_create(info, error)
   call MPI_Info_set(info, 'colour ', 'blue', error)
