@@ -15,6 +15,7 @@ import cloudpickle
 import numpy as np
 
 from emu.errors import MismatchError
+from emu.ledger.messages import MessagePlans
 from emu.ledger.records import RECEIVE, SEND, Communicator, Form, Pattern
 from emu.numerics.formats import FLOATS
 from emu.numerics.precision import Precision
@@ -137,6 +138,7 @@ class Calls:
         self._forms: dict[Form, Form] = {}
         self._sequences: dict[Hashable, Iterator[int]] = {}
         self.spec = lru_cache(maxsize=1024)(self._make_spec)
+        self._messages = MessagePlans(planner, conditions)
         self._plans = WeakValueDictionary[Hashable, Plan]()  # quicker than the planner for calls that repeat
         self.incomplete: dict[Communicator, dict[int, Call]] = {}
         self.warnings: dict[str, None] = {}
@@ -212,6 +214,9 @@ class Calls:
         return ready
 
     def _plan(self, form: Form, counts: Any, moment: Conditions) -> Plan:
+        if form.name == SEND:
+            one_byte = Form(SEND, form.group, elements=1, source=form.source, target=form.target)
+            return self._messages.plan(self.spec(one_byte, None), form.elements * form.itemsize)
         plan = self._planner.plan(self.spec(form, counts), moment, proved=self._proved)
         self.warnings |= dict.fromkeys(plan.choice.warnings)
         if moment.steady:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
+from emu.checker.proof import prove
 from emu.errors import CheckError, ScenarioError
 from emu.mistakes.hashing import hash_seeds
 from emu.planning.plan import Plan
@@ -92,7 +93,8 @@ class Session:
         if plan in self._loaded:
             self._loaded.move_to_end(plan)
             return self._loaded[plan]
-        loaded = LoadedProgram(Program(plan, processes.switch), next(processes.numbers))
+        proved = plan if plan.proof else replace(plan, proof=prove(plan.schedule, plan.precision.wire_across))
+        loaded = LoadedProgram(Program(proved, processes.switch), next(processes.numbers))
         processes.connect(map(tuple, plan.costs.pairs.tolist()))
         processes.await_ready()
         self._evict(len(plan.schedule))
