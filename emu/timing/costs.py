@@ -289,6 +289,8 @@ def _work_flows(
 def _distinct(columns: list[np.ndarray | int]) -> tuple[np.ndarray, np.ndarray]:
     """The different rows of these columns of small whole numbers, in order, and which one each row is."""
     code = np.zeros(np.shape(columns[0]), np.int64)
+    if len(code) < 2:  # as in a single message, whose every size is priced
+        return np.array([code + column for column in columns], np.int32).T.copy(), code
     for column in columns:
         if (values := int(np.max(column, initial=0)) + 1) > 1:
             if int(code.max(initial=0)) * values >= 2**62:
