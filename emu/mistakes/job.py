@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any
 
 from emu.errors import DeadlockError, MismatchError
 from emu.ledger.accounts import Hold
@@ -19,13 +19,8 @@ from emu.mistakes.terms import Tag, clash
 from emu.mistakes.windows import Accessed, Accesses, Completed, Freed
 from emu.scenario.run import RunSettings
 
+_MOST_CLAIMS = 10_000
 _LONGEST_POLL = 1e-3  # seconds: a wait with a longer timeout is meant to succeed
-
-
-class _Claimed(NamedTuple):
-    rank: int
-    claim: Claim
-    claimants: list[int]
 
 
 class JobChecker(Watcher):
@@ -36,7 +31,7 @@ class JobChecker(Watcher):
         self._verdicts = Verdicts(run.strict, warnings)
         self._replay = Replay(self._judges, machine.layout.node_of.tolist(), self._verdicts)
         self._accesses = Accesses()
-        self._claims: dict[Hashable, _Claimed] = {}
+        self._claims: dict[Hashable, tuple[int, Claim]] = {}  # the first of each subject, with its rank
 
     def entered(self, entry: Entry, thread: int) -> None:
         self._replay.enter(entry, thread)
@@ -96,17 +91,16 @@ class JobChecker(Watcher):
             self._verdicts.judge(send.rank, Mistake(f"{text}.", cure, False))
 
     def _claim(self, rank: int, claim: Claim) -> Mistake | None:
-        first = self._claims.setdefault(claim.subject, _Claimed(rank, claim, []))
-        first.claimants.append(rank)
-        if len(first.claimants) == claim.ranks:
-            del self._claims[claim.subject]
-        if claim.value == first.claim.value:
+        first_rank, first = self._claims.setdefault(claim.subject, (rank, claim))
+        if len(self._claims) > _MOST_CLAIMS:
+            del self._claims[next(iter(self._claims))]
+        if claim.value == first.value:
             return None
         return Mistake(
-            f"gives {claim.value} to {claim.call} at {claim.site}, and rank {first.rank} gives "
-            f"{first.claim.value} to the same call at {first.claim.site}.",
+            f"gives {claim.value} to {claim.call} at {claim.site}, and rank {first_rank} gives "
+            f"{first.value} to the same call at {first.site}.",
             claim.cure,
-            claim.is_vital,
+            True,
             MismatchError,
         )
 

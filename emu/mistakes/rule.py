@@ -24,12 +24,10 @@ class Claim(NamedTuple):
     """An argument that all ranks must give alike, of a call that they make without a message."""
 
     subject: Hashable  # the same on all of them
-    ranks: int  # how many they are
     call: str
     value: str
     site: str
     cure: str
-    is_vital: bool = True
 
 
 class Verdicts:

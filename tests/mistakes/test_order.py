@@ -78,7 +78,7 @@ def test_sound_programs_are_quiet(three):
 
 
 def test_a_wildcard_that_would_take_another_message_is_no_deadlock():
-    with emu.Cluster(2, ranks_per_node=[1, 2], compute="none", race_window="1 s", seed=0) as cluster:
+    with emu.Cluster(2, ranks_per_node=[1, 2], compute="none", race_window="1 s", seed=1) as cluster:
         assert cluster.run(either_order)[1] == [2, 0] and cluster.last_job.warnings == []
 
 

@@ -66,7 +66,7 @@ class Library:
         """torch knows a group only by how many came before it, so two groups of one name share a store."""
         cure = "Every rank must call new_group for every group, in one order, even where it is no member."
         members = str(sorted(self.comm.ranks))
-        self.comm.remark(Claim(name, self.comm.size, "new_group", members, call_site(), cure))
+        self.comm.remark(Claim(name, "new_group", members, call_site(), cure))
 
     def check_types(self, tensors: Sequence[torch.Tensor]) -> None:
         for name in {str(tensor.dtype).removeprefix("torch.") for tensor in tensors}:
