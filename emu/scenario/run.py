@@ -59,9 +59,12 @@ class RunSettings(Section):
     eager_limit: Annotated[int, reader(partial(parse_size, zero=True)), _SIZE] | None = Field(
         None,
         description="A program's sends of more bytes than this wait for their receive. "
-        "Default: a usual limit for MPI programs, and none for others.",
+        "It also replaces the library's own limits in the search for mistakes. "
+        "Default: 64 KiB for MPI, and none for others.",
     )
-    strict: bool = Field(False, description="Fail on what the real library would refuse or hang on.")
+    strict: bool = Field(
+        False, description="Also fail on the mistakes in a program that its real library lets pass."
+    )
     max_restarts: Index = Field(
         0, le=1000, description="How often all ranks of a program start again after one of them has failed."
     )

@@ -39,7 +39,7 @@ def two_receives_in_one_buffer(MPI, world, sound):
     if world.rank:
         MPI.Request.Waitall([world.Irecv(room, 0) for _ in range(2)])
     for part in () if world.rank else range(2):
-        world.Send(np.full(4, 1.0 if sound else part), 1)
+        world.Send(np.full(4, 1.0 if sound else float(part)), 1)
 
 
 def halo_columns(MPI, world, sound):
@@ -85,6 +85,11 @@ def never_completed(MPI, world, sound):
         request.Wait()
 
 
+def grids(MPI, world, sound):
+    world.Create_cart([1, 2] if sound or world.rank else [2, 1])
+    world.Create(world.group.Incl([world.rank]))  # groups that share no rank may differ
+
+
 def two_puts(MPI, world, sound):
     window, data = MPI.Win.Allocate(16, 8, comm=world), np.full(1, 1.0 if sound else world.rank)
     window.Fence()
@@ -102,7 +107,8 @@ def puts_under_locks(MPI, world, sound):
     world.Barrier()
     window.Lock(0, MPI.LOCK_EXCLUSIVE if sound else MPI.LOCK_SHARED)
     window.Put(data, 0)
-    emu.world().compute("1 ms")
+    if not sound:
+        world.Barrier()
     window.Unlock(0)
     window.Free()
 
@@ -114,6 +120,7 @@ ERRORS = {
     halo_columns: "has overlapping buffers in its MPI_Send",
     fields_of_other_types: "converts nothing",
     both_send_first: "would deadlock on MPICH",
+    grids: "to MPI_Cart_create",
     two_puts: "reach the same bytes in one epoch in rank 0's window",
     puts_under_locks: "reach the same bytes in one epoch in rank 0's window",
 }

@@ -10,6 +10,7 @@ from emu.integrations.mpi.chapters.attributes import copy_attributes, delete_att
 from emu.integrations.mpi.chapters.collectives import barrier
 from emu.integrations.mpi.chapters.groups import MpiGroup, likeness
 from emu.integrations.mpi.chapters.infos import MpiInfo
+from emu.integrations.mpi.checks.groups import made_alike
 from emu.integrations.mpi.communicator import ErrorHandler, MpiComm, context_from
 from emu.integrations.mpi.constants import CONGRUENT, IDENT, UNDEFINED, ErrorClass
 from emu.integrations.mpi.errors import require
@@ -100,7 +101,8 @@ def comm_create(comm: MpiComm, group: MpiGroup) -> MpiComm | None:
         position = group.positions.get(process.world.rank)
         return split(comm, UNDEFINED if position is None else 0, position or 0)
     meet(comm)
-    return comm.child(comm.next_context(), group.members)
+    made = comm.child(comm.next_context(), group.members)
+    return made_alike(made, "MPI_Comm_create", f"the ranks {list(group.members)}")
 
 
 @function

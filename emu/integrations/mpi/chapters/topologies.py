@@ -11,6 +11,7 @@ import numpy as np
 
 from emu.integrations.mpi.abi import either
 from emu.integrations.mpi.chapters.communicators import meet
+from emu.integrations.mpi.checks.groups import made_alike
 from emu.integrations.mpi.communicator import MpiComm
 from emu.integrations.mpi.constants import PROC_NULL, UNDEFINED, UNWEIGHTED, ErrorClass
 from emu.integrations.mpi.errors import MpiError, require
@@ -134,7 +135,8 @@ def dims_create(ranks: int, count: int, dims: Ints) -> None:
 def cart_create(comm: MpiComm, count: int, dims: Ints, periods: Ints, reorder: bool) -> MpiComm | None:
     grid = GridTopology(dims[:count], [int(bool(each)) for each in periods[:count]])
     require(min(grid.dims, default=1) > 0, ErrorClass.DIMS, f"the dimensions are {grid.dims}")
-    return _with_topology(comm, _first_ranks(comm, prod(grid.dims)), grid)
+    made = _with_topology(comm, _first_ranks(comm, prod(grid.dims)), grid)
+    return made_alike(made, "MPI_Cart_create", f"the dimensions {grid[0]} and the periods {grid[1]}")
 
 
 @function
