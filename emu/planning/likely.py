@@ -25,14 +25,16 @@ def range_of_call(result: Result) -> list[float] | None:
 
 
 def range_of_program(row: Record, on_gpus: bool) -> list[float] | None:
-    """What the time beside the compute went on is not kept, so that gets the widest range."""
-    seconds, computing = getattr(row, "predicted_s", None), getattr(row, "compute_s", None)
-    if row.library in (None, NONE) or seconds is None or computing is None:
+    """What its communication went on is not kept, so that gets the widest range. Waiting goes as compute."""
+    seconds, talking = getattr(row, "predicted_s", None), getattr(row, "communication_s", None)
+    if row.library in (None, NONE) or seconds is None or talking is None:
         return None
-    rest = min(max(seconds - computing, 0.0), seconds)
-    ends = [_likely(row, spent) for spent in (Spent(rest, 0, 0), Spent(0, rest, 0), Spent(0, 0, rest))]
+    talking = min(max(talking, 0.0), seconds)
+    ends = [
+        _likely(row, spent) for spent in (Spent(talking, 0, 0), Spent(0, talking, 0), Spent(0, 0, talking))
+    ]
     priced = on_gpus and (isinstance(row, Training) or getattr(row, "peak_memory_bytes", None) is not None)
-    least, most = ((seconds - rest) * factor for factor in (PRICE_SPREAD if priced else (1, 1)))
+    least, most = ((seconds - talking) * factor for factor in (PRICE_SPREAD if priced else (1, 1)))
     return [least + min(low for low, _ in ends), most + max(high for _, high in ends)]
 
 

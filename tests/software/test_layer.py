@@ -5,6 +5,8 @@ import pytest
 import emu
 from emu.machine.build import build
 from emu.machine.software import figures_in_force
+from emu.planning.likely import range_of_program
+from emu.results import Job
 from emu.scenario.model import Scenario
 from emu.schedule.collectives import COLLECTIVES
 from emu.software.cores import HOST_CORE
@@ -204,6 +206,13 @@ def test_a_predicted_training_has_a_range():
     (run,) = emu.predict({"cluster": H100, "train": {"model": "vgg16"}})
     assert (run.library, run.algorithm) == ("nccl", "nccl")
     assert run.range_s[0] < 0.85 * run.time_s and run.range_s[1] > 1.4 * run.time_s
+
+
+def test_waiting_for_a_late_rank_does_not_widen_a_programs_range():
+    job = Job(library="mpich", transport="infiniband", nodes=1, predicted_s=1.0)
+    job.compute_s, job.waiting_s, job.communication_s = 0.5, 0.499, 0.001
+    low, high = range_of_program(job, on_gpus=False)
+    assert 0.999 < low < 1 < high < 1.003
 
 
 def test_a_links_bytes_are_those_that_were_sent():
