@@ -64,7 +64,7 @@ def predict(row: Row) -> dict[str, float]:
     seconds, before = run.step_time_s, run.step_times_s[-2]
     if batches > steps[-1]:
         seconds += (batches - steps[-1]) * (seconds - before) / (steps[-1] - steps[-2])
-    memory = {"allocated_gib": run.peak_memory_bytes / 2**30, "reserved_gib": run.peak_reserved_bytes / 2**30}
+    memory = {"allocated_gib": run.peak_allocated_bytes / 2**30, "held_gib": run.peak_memory_bytes / 2**30}
     return {"step_s": seconds} | memory
 
 
@@ -130,7 +130,7 @@ def main() -> None:
         shape = f"{row['model']} on {row['gpus']} {row['gpu']}, {row['seq_len']} tokens"
         print(f"{row['id']} {shape}: {error(row, SUSTAINED):+.1%}", flush=True)
         if row["memory_gib"]:
-            memory = f"{found['allocated_gib']:.1f} GiB allocated and {found['reserved_gib']:.1f} reserved"
+            memory = f"{found['allocated_gib']:.1f} GiB allocated and {found['held_gib']:.1f} held"
             print(f"     {memory}, for {row['memory_gib']} published")
     if not options.only:
         report(rows)

@@ -33,7 +33,8 @@ class Cache:
         )  # by stream, and whether for small sizes
         self.freed: list[Block] = []  # a tensor may die at any moment, so its block waits here
         self.reserved = self.peak = 0
-        self.most = 0  # a peak that the script cannot reset
+        # Without the segments that smaller tensors share, whose rounding would be most of a small run.
+        self._for_large, self.most_for_large = 0, 0
 
     def take(self, size: int, stream: int) -> Block:
         """The smallest free block that is large enough, or else a new segment."""
@@ -54,7 +55,9 @@ class Cache:
         """Give back the segments that hold no tensor."""
         self._merge_freed()
         for pool in self._pools.values():
-            self.reserved -= sum(size for size, _, block in pool if not (block.before or block.after))
+            unused = [size for size, _, block in pool if not (block.before or block.after)]
+            self.reserved -= sum(unused)
+            self._for_large -= sum(filter(_is_large, unused))
             pool[:] = [entry for entry in pool if entry[2].before or entry[2].after]
 
     def _new_segment(self, pool: Pool, needed: int) -> Block:
@@ -62,7 +65,11 @@ class Cache:
         if self._limit is not None and self.reserved + size > self._limit:
             self.empty()
         self.reserved, self._address = self.reserved + size, self._address + size
-        self.peak, self.most = max(self.peak, self.reserved), max(self.most, self.reserved)
+        self._for_large += size if _is_large(size) else 0
+        self.peak, self.most_for_large = (
+            max(self.peak, self.reserved),
+            max(self.most_for_large, self._for_large),
+        )
         return Block(pool, self._address - size, size)
 
     def _merge_freed(self) -> None:
@@ -75,6 +82,10 @@ class Cache:
                 _remove(block := block.before)
                 _swallow_next(block)
             _add(block)
+
+
+def _is_large(segment: int) -> bool:
+    return segment > _MEDIUM_SEGMENT
 
 
 def _add(block: Block) -> None:

@@ -79,9 +79,9 @@ class Launches:
         """An optimizer's step ends here."""
         self._add(STEP, stream)
 
-    def memory(self, allocated: int, reserved: int) -> None:
+    def memory(self, allocated: int, held: int) -> None:
         """Their peaks so far."""
-        self._add(MEMORY, allocated, reserved)
+        self._add(MEMORY, allocated, held)
 
     def synchronize(self, *marks: Mark) -> None:
         """The host waits for these marks, or with none for all streams."""

@@ -28,8 +28,8 @@ class _Host:
     awaited: tuple[tuple[int, int], ...] = ()  # the marks of `sync`
     held_since: float = inf
     charged_until: float = 0.0
+    peak_allocated: int = 0
     peak_memory: int = 0
-    peak_reserved: int = 0
 
 
 class GpuLedger(Ledger):
@@ -54,7 +54,7 @@ class GpuLedger(Ledger):
         for rank, host in self._hosts.items():
             job.ranks[rank].peak_memory_bytes = host.peak_memory
         job.peak_memory_bytes = max(host.peak_memory for host in self._hosts.values())
-        job.peak_reserved_bytes = max(host.peak_reserved for host in self._hosts.values())
+        job.peak_allocated_bytes = max(host.peak_allocated for host in self._hosts.values())
         ends = [host.streams.step_ends for host in self._hosts.values() if host.streams.step_ends]
         latest = [self.start, *map(max, zip(*ends, strict=False))] if ends else []
         job.step_times_s = [end - before for before, end in pairwise(latest)]
@@ -84,7 +84,7 @@ class GpuLedger(Ledger):
             elif kind == launches.ROUTE:
                 host.route = order[0]
             elif kind == launches.MEMORY:
-                host.peak_memory, host.peak_reserved = order
+                host.peak_allocated, host.peak_memory = order
             elif kind == launches.SYNC:
                 host.sync, host.awaited = Hold(host.calls, thread=account.thread), order[0]
                 account.holds[account.thread], host.held_since = host.sync, clock

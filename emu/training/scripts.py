@@ -40,13 +40,13 @@ def order_for(script: Script, point: Point, conditions: Conditions) -> TraceOrde
     """All bad input is found here."""
     machine, run = conditions.machine, point.run
     ranks = machine.layout.ranks
+    if script.host:
+        raise ScenarioError(f"only PyTorch scripts can be predicted. `emu exec` runs {script.name}.")
     if not gpu_of(machine, 0):
         raise ScenarioError(
             'predicting a script needs GPUs: set cluster.preset, as "dgx_h100", or add a level named gpu. '
             "`emu exec` runs a script on any cluster."
         )
-    if script.host:
-        raise ScenarioError(f"{script.name} is a compiled program, which `emu exec` runs")
     if not find_spec("torch"):
         raise ScenarioError('predicting a script needs PyTorch: pip install "smp-emu[torch]"')
     reason = _why_all_differ(point, conditions)

@@ -431,3 +431,16 @@ def test_a_repeated_call_does_what_its_first_time_did(cluster):
     assert all(
         site["site"].startswith("test_pytorch.py") for site in cluster.last_job.profile if site["calls"]
     )
+
+
+def test_a_cluster_without_gpus_says_so(cluster):
+    def program(comm):
+        for ask in (
+            lambda: torch.cuda.set_device(0),
+            lambda: torch.ones(1, device="cuda"),
+            torch.ones(1).cuda,
+        ):
+            with pytest.raises(AssertionError, match="this cluster has none"):
+                ask()
+
+    cluster.run(program)

@@ -87,6 +87,11 @@ def test_tensors_know_where_they_are(cluster):
         back = [host, gpu.cpu(), gpu.to("cpu"), torch.zeros_like(gpu, device="cpu"), host.pin_memory()]
         assert not any(each.is_cuda for each in back) and back[-1].is_pinned() and not host.is_pinned()
         assert gpu.cuda() is gpu and host.cpu() is host and gpu.cpu().zero_().sum() < gpu.sum().item()
+        with pytest.raises(RuntimeError, match="two devices, cuda:0 and cpu"):
+            gpu * (host + 1)
+        with pytest.raises(TypeError, match="tensor to numpy"):
+            gpu.numpy()
+        assert (gpu[torch.tensor([0])] * torch.tensor(2.0)).tolist() == [2]
         with pytest.raises(RuntimeError, match="a node has 8 GPUs"):
             host.to("cuda:8")
         return torch.accelerator.current_accelerator().type, torch.cuda.device_count()

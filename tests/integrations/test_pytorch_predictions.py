@@ -68,7 +68,7 @@ def test_a_few_ranks_stand_for_many_and_share_their_links(predict):
     assert own.profile[0]["site"] == "train.py:12"
     assert own.profile[0]["communication_s"] == pytest.approx(3 * call.time_s, rel=0.02)
     assert own.status == "failed" and "out of memory" in own.error["message"]
-    assert own.peak_memory_bytes == 4 * 2**30
+    assert own.peak_memory_bytes == own.peak_allocated_bytes == 4 * 2**30
 
 
 def test_each_stage_of_a_pipeline_is_traced(predict):
@@ -101,7 +101,7 @@ def test_no_value_that_was_not_computed_passes_for_a_real_one(predict, tmp_path)
         loss, count = large.square().mean(), torch.tensor([rank + 1], device="cuda")
         dist.all_reduce(count)
         dist.broadcast_object_list(named := [rank * 10], size - 1)
-        print(loss, f"{{loss:.3f}} {{loss.item() / 2:.3f}}", float(loss), large[:1].tolist(), loss.numpy())
+        print(loss, f"{{loss:.3}} {{-loss.item():.3}}", float(loss), large[:1].tolist(), loss.cpu().numpy())
         print(count.item(), (large > 0).sum().item(), time.time() - began, torch.tensor([loss.item()]).item())
         print(torch.arange(4, device="cuda").sum().item(), named, large[torch.arange(2**20) < 3].shape)
         if torch.isfinite(loss):

@@ -89,12 +89,22 @@ def _apply() -> None:
         _report_bypass(rpc, "_init_rpc_backend", "torch.distributed.rpc")
     # torch logs NCCL's version with every error of such a group, which must not replace that error.
     vars(torch._C).update(_nccl_version=lambda: 2 << 32 | 29 << 16 | 2, _nccl_version_suffix=lambda: b"")
+    if not torch.cuda._is_compiled():  # a machine with GPUs replaces these again
+        vars(torch.cuda).update(_lazy_init=_refuse_gpu)
+        vars(torch._C).update(_cuda_setDevice=_refuse_gpu)
     take_operators()
     repeats.patch()
     work.patch_futures()
     work.patch_reducer()
     children.patch()
     atexit.register(_excuse_messages)
+
+
+def _refuse_gpu(*_: Any) -> None:
+    raise AssertionError(  # torch's own class for this
+        'the script asks for a GPU, and this cluster has none. Set cluster.preset, as "dgx_h100", '
+        "or add a level named gpu."
+    )
 
 
 def _report_bypass(owner: Any, name: str, what: str) -> None:

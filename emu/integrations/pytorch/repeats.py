@@ -63,7 +63,8 @@ def forget() -> None:
 
 def patch() -> None:
     """Only the names that scripts use. torch knows its own functions by their identity."""
-    for name, find in {"all_reduce": _all_reduce, "send": _send, "recv": _recv}.items():
+    finders: dict[str, Callable[..., Way | None]] = {"all_reduce": _all_reduce, "send": _send, "recv": _recv}
+    for name, find in finders.items():
         setattr(dist, name, _shortened(getattr(c10d, name), find))
 
 

@@ -27,7 +27,7 @@ class Invented(Assumed):
 
 
 # How much a storage's values are in doubt, and whether it lacks memory for them altogether.
-torch.UntypedStorage._doubt, torch.UntypedStorage._hollow = 0, False  # type: ignore[attr-defined]
+torch.UntypedStorage._doubt, torch.UntypedStorage._hollow = 0, False
 
 
 def invented(shape: int | tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -70,7 +70,12 @@ def work_of(operator: Any, arguments: Sequence[Any], keywords: dict[str, Any], r
 def _operations(operator: Any, arguments: Sequence[Any], keywords: dict[str, Any], result: Any) -> float:
     from torch.utils.flop_counter import flop_registry
 
-    formula = flop_registry.get(operator.overloadpacket)
+    formula, name = flop_registry.get(operator.overloadpacket), operator.overloadpacket.__name__
+    if name in ("_grouped_mm", "_scaled_grouped_mm", "_int_mm"):  # torch counts none of these
+        return 2 * arguments[0].numel() * arguments[1].shape[-1]
+    if name.startswith("mkldnn_rnn_layer"):  # a layer of an LSTM
+        weights, passes = arguments[1].numel() + arguments[2].numel(), 2 if name.endswith("backward") else 1
+        return 2 * passes * prod(arguments[0].shape[:-1]) * weights
     keywords = {name: value for name, value in keywords.items() if name != "out"}
     return formula(*arguments, **keywords, out_val=result) if formula else 0
 

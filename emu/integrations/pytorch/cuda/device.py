@@ -145,7 +145,8 @@ class Device:
         self.launches.host(seconds)
 
     def end(self) -> None:
-        self.launches.memory(self.memory.most, self.memory.cache.most)
+        allocated, cached = self.memory.most, self.memory.cache.most_for_large
+        self.launches.memory(allocated, max(allocated, min(cached, self.gpu.memory or cached)))
         self.launches.synchronize()
 
 
@@ -162,7 +163,7 @@ def location(tensor: torch.Tensor) -> torch.device | None:
     """The GPU that a tensor is on, if any. A wrapper, such as a DTensor, is where its contents are."""
     kind = type(tensor)
     if kind is not torch.Tensor and hasattr(kind, "__tensor_flatten__"):
-        inner = getattr(tensor, tensor.__tensor_flatten__()[0][0])  # type: ignore[attr-defined]
+        inner = getattr(tensor, tensor.__tensor_flatten__()[0][0])
         return location(inner)
     try:
         allocation = storage_of(tensor)._on_gpu
@@ -180,4 +181,4 @@ def tensors_in(thing: Any) -> list[torch.Tensor]:
 
 
 storage_of: Callable[[torch.Tensor], Any] = torch._C.TensorBase.untyped_storage
-torch.UntypedStorage._on_gpu = None  # type: ignore[attr-defined]
+torch.UntypedStorage._on_gpu, torch.UntypedStorage._on_host = None, False

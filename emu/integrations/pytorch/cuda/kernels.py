@@ -195,6 +195,19 @@ def _flash(
 
 
 def _flash_backward(*arguments: Any, scale: float | None = None) -> tuple[Tensor, ...]:
-    operands, (result, logarithm), (dropout, causal, *seeds) = arguments[:4], arguments[4:6], arguments[10:]
-    rest = (result, logarithm, *seeds, dropout, [False] * 4, causal)
-    return _efficient_backward(*operands, None, *rest, scale=scale)[:3]
+    gradient, query, key, value, result, logarithm, *_lengths, dropout, causal, seed, offset = arguments
+    return _efficient_backward(
+        gradient,
+        query,
+        key,
+        value,
+        None,
+        result,
+        logarithm,
+        seed,
+        offset,
+        dropout,
+        [False] * 4,
+        causal,
+        scale=scale,
+    )[:3]

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,9 +13,10 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from emu.integrations.pytorch.compiler import not_compiled
-from emu.integrations.pytorch.cuda import kernels, randomness
+from emu.integrations.pytorch.cuda import randomness
 from emu.integrations.pytorch.cuda.counting import work_of
 from emu.integrations.pytorch.cuda.device import Device, location, storage_of, tensors_in
+from emu.integrations.pytorch.cuda.signatures import MADE_OF_OTHERS, UNSEEN, Operator, Signature, outline_of
 from emu.integrations.pytorch.tensors import lacks
 
 # Every tensor's real device is the CPU, so C++ names that for both places. An index says "the host".
@@ -26,59 +26,7 @@ _FAKE = torch._C._TorchDispatchModeKey.FAKE
 _NO_DISPATCH = torch._C._disabled_torch_dispatch_impl
 _MOST_SIGNATURES = 50_000
 _HOST_WORK = 4096  # an operator on fewer of the host's elements is mostly Python, which is free
-_PLAIN, _UNSEEN, _MADE_OF_OTHERS = range(3)
-
-
-@dataclass(slots=True)
-class Operator:
-    """What is worth working out once about an operator."""
-
-    call: Any
-    name: str
-    kind: int
-    draws: bool
-    reads_values: bool  # its result is no tensor, or has a shape that depends on values
-    changes: list[tuple[int, str]]  # the places and names of the arguments that it writes to
-
-    @classmethod
-    def of(cls, call: Any) -> Operator:
-        name, tags = call.overloadpacket.__name__, call.tags
-        has_kernel, keys = call.has_kernel_for_dispatch_key, torch._C.DispatchKey
-        reshapes = torch.Tag.inplace_view in tags and not name.startswith("resize")
-        if call.namespace in ("c10d", "profiler", "prim"):
-            kind = _UNSEEN
-        elif call.namespace != "aten" or name in kernels.CHOOSERS:
-            kind = _MADE_OF_OTHERS
-        elif has_kernel(keys.CompositeImplicitAutograd) and not has_kernel(keys.CPU):
-            kind = _MADE_OF_OTHERS  # autograd takes these apart, except where it is off
-        else:
-            is_view = call.is_view and name != "lift_fresh"  # which brings Python's numbers in
-            kind = _UNSEEN if is_view or reshapes or name in ("_unsafe_view", "set_") else _PLAIN
-        arguments = enumerate(call._schema.arguments)
-        changes = [(at, each.name) for at, each in arguments if each.alias_info and each.alias_info.is_write]
-        reads = torch.Tag.data_dependent_output in tags or torch.Tag.dynamic_output_shape in tags
-        return cls(call, name, kind, torch.Tag.nondeterministic_seeded in tags, reads, changes)
-
-    def depends_on_values(self, tensors: Sequence[Tensor]) -> bool:
-        if self.name == "index":  # only by a mask
-            return any(tensor.dtype in (torch.bool, torch.uint8) for tensor in tensors[1:])
-        return self.reads_values
-
-    def changed(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> list[Tensor]:
-        found: list[Tensor] = []
-        for at, name in self.changes:
-            found += tensors_in(arguments[at] if at < len(arguments) else keywords.get(name))
-        return found
-
-
-@dataclass(slots=True)
-class Signature:
-    """What an operator costs, and gives, for operands of some shapes and types."""
-
-    kernels: int = -1  # until it has been priced
-    seconds: float = 0.0
-    seconds_in_tf32: float = 0.0  # if that differs
-    outline: Any = None  # of its result, where shapes alone are followed
+_MAY_MIX = ("copy_", "_foreach_", "_fused_", "index", "_index_put", "_scaled_dot")  # may take CPU tensors too
 
 
 class OnGpu(TorchDispatchMode):
@@ -109,18 +57,18 @@ class OnGpu(TorchDispatchMode):
             if isinstance(call, torch._ops.HigherOrderOperator):
                 return self._higher_order(call, arguments, keywords)
             operator = self._operators[id(call)] = Operator.of(call)
-        if operator.kind == _UNSEEN:
+        if operator.kind == UNSEEN:
             return call(*arguments, **keywords)
-        if operator.kind == _MADE_OF_OTHERS:
+        if operator.kind == MADE_OF_OTHERS:
             return self._look_into(call, arguments, keywords)
         tensors: list[Tensor] = []
         try:
-            outline = _outline(arguments, tensors), *keywords, _outline(keywords.values(), tensors)
+            outline = outline_of(arguments, tensors), *keywords, outline_of(keywords.values(), tensors)
             places = [storage_of(tensor)._on_gpu for tensor in tensors]
         except (NotImplementedError, RuntimeError):
             return self._sparse(call, arguments, keywords)
         source = next((place.where for place in places if place), None)
-        where = source
+        where, asked_for = source, keywords.get("device") == HOST or "pin_memory" in keywords
         if "device" in keywords:
             where = self._destination(keywords, source, bool(tensors))
             keywords = _for_cpu(keywords)
@@ -129,7 +77,14 @@ class OnGpu(TorchDispatchMode):
         signature = self._signatures.get((id(call), outline)) or self._new_signature((id(call), outline))
         self._latest, self.count = where, self.count + 1
         if not (where or source):
-            return self._on_host(operator, signature, arguments, keywords, tensors)
+            result = self._on_host(operator, signature, arguments, keywords, tensors)
+            if asked_for or operator.name == "lift_fresh" or (tensors and storage_of(tensors[0])._on_host):
+                for tensor in tensors_in(result):
+                    if tensor.layout == torch.strided:
+                        storage_of(tensor)._on_host = True
+            return result
+        if source and not all(places):
+            _check_together(operator, tensors, source)
         if operator.draws and keywords.get("generator") is None:
             with randomness.drawing():
                 result = self.compute(operator, signature, arguments, keywords, tensors, where)
@@ -259,18 +214,15 @@ class OnGpu(TorchDispatchMode):
         return signature
 
 
-def _outline(things: Iterable[Any], tensors: list[Tensor]) -> Hashable:
-    """All of some arguments but the values of their tensors, which are added to `tensors`."""
-    outline: list[Hashable] = []
-    for thing in things:
-        if isinstance(thing, Tensor):
-            tensors.append(thing)
-            outline.append((thing.shape, thing.stride(), thing.dtype, thing.is_meta))
-        elif isinstance(thing, list | tuple):
-            outline.append(_outline(thing, tensors))
-        else:
-            outline.append((type(thing), thing))
-    return tuple(outline)
+def _check_together(operator: Operator, tensors: list[Tensor], where: torch.device) -> None:
+    """Only a tensor that the script itself made on the host counts: C++ does not say where it wants one."""
+    if not operator.name.startswith(_MAY_MIX) and any(
+        each.dim() and storage_of(each)._on_host and not storage_of(each)._on_gpu for each in tensors
+    ):
+        raise RuntimeError(
+            f"Expected all tensors to be on the same device, but found at least two devices, {where} and "
+            f"cpu, in {operator.name}"
+        )
 
 
 def _for_cpu(keywords: dict[str, Any]) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def patch_requests() -> None:
     """The functions that a script may ask for a GPU first with."""
     factories = [each.__name__ for each in torch.utils._device._device_constructors()]
     for name in (*factories, *_LIKE, "normal"):
-        plain = getattr(torch, name, None)
+        plain: Any = getattr(torch, name, None)
         if plain is getattr(torch._C._VariableFunctions, name, False):
             setattr(torch, name, wrapped := _resolving(plain))
             torch.jit._builtins._register_builtin(wrapped, f"aten::{name}")
@@ -76,6 +76,7 @@ def patch_answers() -> None:
         type=_type,
         type_as=lambda tensor, other: _to(tensor, other),
         tolist=_tolist,
+        numpy=_numpy,
         _make_wrapper_subclass=staticmethod(_make_wrapper),
     )
     _set(torch.UntypedStorage, resize_=_resize, clone=_clone)
@@ -136,7 +137,7 @@ def _pin_memory(tensor: Tensor, device: Any = None) -> Tensor:
         raise RuntimeError("cannot pin a tensor on a GPU: only dense CPU tensors can be pinned")
     if not _is_pinned(tensor):
         tensor = tensor.clone()
-        tensor.untyped_storage()._pinned = True  # type: ignore[attr-defined]
+        tensor.untyped_storage()._pinned = True
     return tensor
 
 
@@ -172,6 +173,14 @@ def _tolist(tensor: Tensor) -> Any:
     if location(tensor):
         device.get().transfer(tensor.nbytes)
     return _Base.tolist(tensor)
+
+
+def _numpy(tensor: Tensor, *, force: bool = False) -> Any:
+    if where := location(tensor):
+        if not force:
+            raise TypeError(f"can't convert {where} device type tensor to numpy. Use Tensor.cpu() first.")
+        tensor = _to(tensor, "cpu")
+    return _Base.numpy(tensor, force=force)
 
 
 def _make_wrapper(*arguments: Any, **keywords: Any) -> Tensor:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from emu.runtime.rank.host import RankContext
 
 _CYCLE = 1 / 1.7e9  # of a GPU's clock, for `torch.cuda._sleep`
+_ONLY_HOST = {"use_device": None, "use_cpu": True}
 _cuda: Any = torch.cuda
 
 new_mode: Callable[[device.Device], OnGpu] = OnGpu
@@ -87,6 +88,7 @@ def _patch_for_tensors() -> None:
     kernels.register()
     torch.compile = _not_compiling(torch.compile)
     torch.compiler.set_stance("force_eager")
+    torch.backends.mha.set_fastpath_enabled(False)  # one operator would hide all its products
     plain_bootstrap = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 
     def bootstrap(thread: threading.Thread) -> None:
@@ -143,6 +145,10 @@ def _patch_devices() -> None:
         watching.finish_on_gpu()
         device.get().launches.synchronize()
 
+    def sleep(cycles: int) -> None:
+        start()
+        device.get().kernel(cycles * _CYCLE)
+
     def count() -> int:
         return device.get().gpu.in_node
 
@@ -150,7 +156,7 @@ def _patch_devices() -> None:
     _define(_cuda_getDeviceCount=count, _cuda_getDevice=lambda: device.get().selected.index)
     _define(_cuda_setDevice=exchange, _cuda_synchronize=synchronize, _cuda_setStream=select)
     _define(_cuda_getCurrentStream=stream, _cuda_getDefaultStream=lambda index: (0, index, 1))
-    _define(_cuda_sleep=lambda cycles: (start(), device.get().kernel(cycles * _CYCLE))[1])
+    _define(_cuda_sleep=sleep)
     _define(_get_accelerator=lambda: accelerator, _accelerator_getAccelerator=lambda: accelerator)
     _define(_accelerator_getDeviceIndex=torch._C._cuda_getDevice, _accelerator_setDeviceIndex=exchange)
     _define(_accelerator_exchangeDevice=exchange, _accelerator_maybeExchangeDevice=exchange)
@@ -165,7 +171,7 @@ def _patch_devices() -> None:
     for module in (_cuda, _cuda.random):
         module._lazy_call = lambda action, **_: action()
     vars(_cuda.random).update(_lazy_init=start, device_count=count, current_device=torch._C._cuda_getDevice)
-    torch.Generator = _generator_kind(torch.Generator)  # type: ignore[misc]
+    torch.Generator = _generator_kind(torch.Generator)
     torch.get_device_module.cache_clear()
 
 
@@ -236,6 +242,10 @@ def _patch_the_rest() -> None:
     _cuda.graphs._cuda_isCurrentStreamCapturing = lambda: False
     _define(_cuda_getArchFlags=lambda: f"sm_{_properties(0).major}0")
     _cuda.CUDAGraph.__new__ = staticmethod(_refusing("CUDA graphs", "Run the script without them."))
+    profile: Any = torch.autograd.profiler.profile
+    plain_init = profile.__init__
+    # It sees only the host: its events for a GPU would come from the driver.
+    profile.__init__ = lambda *arguments, **options: plain_init(*arguments, **options | _ONLY_HOST)
     _cuda._compile_kernel = _refusing("custom CUDA kernels", "Use torch's own operators.")
 
 

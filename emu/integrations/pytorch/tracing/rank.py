@@ -95,7 +95,7 @@ def _begin(recorder: Recorder, store: str) -> None:
     reading.patch()
     # Workers would hand over their batches in shared memory, which a large tensor does not have.
     loading = torch.utils.data.dataloader
-    loading.DataLoader._get_iterator = _in_this_process  # type: ignore[method-assign]
+    loading.DataLoader._get_iterator = _in_this_process
 
 
 def _in_this_process(loader: Any) -> Any:

@@ -70,12 +70,12 @@ def patch() -> None:
         setattr(Tensor, name, method)
     for name, convert in {"bool": bool, "int": int, "index": int, "float": float}.items():
         setattr(Tensor, f"__{name}__", _converting(getattr(Tensor, f"__{name}__"), convert))
-    torch.UntypedStorage.resize_, torch.save = resize, save  # type: ignore[method-assign, assignment]
+    torch.UntypedStorage.resize_, torch.save = resize, save
 
 
 def _doubt(tensor: Tensor) -> int:
     if hasattr(type(tensor), "__tensor_flatten__"):
-        return _doubt(getattr(tensor, tensor.__tensor_flatten__()[0][0]))  # type: ignore[attr-defined]
+        return _doubt(getattr(tensor, tensor.__tensor_flatten__()[0][0]))
     return device.storage_of(tensor)._doubt if tensor.layout == torch.strided else 0
 
 

@@ -15,7 +15,8 @@ from torch.utils._pytree import tree_map_only
 
 from emu.integrations.pytorch.cuda.counting import OVERWRITING
 from emu.integrations.pytorch.cuda.device import Device, storage_of, tensors_in
-from emu.integrations.pytorch.cuda.operators import OnGpu, Operator, Signature
+from emu.integrations.pytorch.cuda.operators import OnGpu
+from emu.integrations.pytorch.cuda.signatures import Operator, Signature
 from emu.integrations.pytorch.tensors import Invented, cast_doubt, lacks
 from emu.integrations.pytorch.tracing.unknown import is_read_by_torch, needed, note_guess
 

@@ -123,7 +123,7 @@ class _Reading:
     __rsub__ = __sub__
 
 
-class _Seconds(_Reading, float):  # type: ignore[misc]
+class _Seconds(_Reading, float):
     pass
 
 
