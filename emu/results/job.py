@@ -25,7 +25,9 @@ class RankReport(Stored):
     compute_s: Signed | None = about("Its time in the program's own code.")
     communication_s: Signed | None = about("Its time in calls that all ranks had entered.")
     waiting_s: Signed | None = about("Its time in calls that another rank had yet to enter.")
-    peak_memory_bytes: Whole | None = about("In a GPU script: the most that its tensors took at once.")
+    peak_memory_bytes: Whole | None = about(
+        "In a GPU script: the most that its GPU held, with torch's cache."
+    )
     value: Any = in_memory()  # what its function returned
 
 
@@ -47,10 +49,8 @@ class Job(Record):
     step_times_s: list[Amount] = about(
         "The time of each such step. The first has the set-up.", list, long=True
     )
-    peak_memory_bytes: Whole | None = about("In a GPU script: the most that a GPU's tensors took at once.")
-    peak_reserved_bytes: Whole | None = about(
-        "The same with the cache of torch's allocator, as most logs have it."
-    )
+    peak_memory_bytes: Whole | None = about("In a GPU script: the most that a GPU held, with torch's cache.")
+    peak_allocated_bytes: Whole | None = about("The same for its tensors alone, which is what must fit.")
     symmetry: str | None = about("In a prediction: which ranks were traced, and stood for the others.")
     calls: Whole = about("The number of calls that the program made.", 0)
     network_bytes: Whole = about("The bytes of payload that the whole job sent between nodes.", 0)
