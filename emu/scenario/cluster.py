@@ -103,7 +103,7 @@ def with_implied(given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
 
 def as_made(given: dict[str, Any], values: dict[str, Any]) -> Made:
     """What the preset or the node file says of the GPUs, whatever the scenario then changes."""
-    source = {key: given[key] for key in ("preset", "node_file") if key in given}
+    source: dict[str, Any] = {key: given[key] for key in ("preset", "node_file") if key in given}
     if not source:
         return Made()
     if given.keys() & {"levels", "library"}:
