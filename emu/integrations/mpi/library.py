@@ -31,7 +31,15 @@ for _chapter in pkgutil.iter_modules(chapters.__path__, f"{chapters.__name__}.")
 _F08_VARIABLES = [
     f"MPIR_F08_MPI_{name}" for name in ("BOTTOM", "IN_PLACE", "STATUS_IGNORE_OBJ", "STATUSES_IGNORE_OBJ")
 ]
-_QUESTIONS = {"MPI_Comm_rank": 1, "MPI_Comm_size": 2, "MPI_Comm_test_inter": 3}  # the doors keep the answers
+_QUESTIONS = {  # The doors keep their answers. Each has a place there, and the size of an answer.
+    "MPI_Comm_rank": (0, 4),
+    "MPI_Comm_size": (1, 4),
+    "MPI_Comm_test_inter": (2, 4),
+    "MPI_Type_size": (3, 4),
+    "MPI_Type_size_x": (4, 8),
+    "MPI_Type_get_extent": (5, 8),
+    "MPI_Type_get_extent_x": (6, 8),
+}
 _entries: list[bindings.Entry] = []  # the doors hold no references of their own
 
 
@@ -42,6 +50,7 @@ class _Slot(ctypes.Structure):
         ("count", ctypes.c_int),
         ("ints", ctypes.c_uint),
         ("question", ctypes.c_int),
+        ("answer_size", ctypes.c_int),
     ]
 
 
@@ -86,7 +95,7 @@ def _fill_slot(address: int) -> int:
     entry = bindings.entry(name, _report) or bindings.Entry(partial(_refuse, name), 0, 0)
     _entries.append(entry)
     slot.count, slot.ints, slot.run = entry.count, entry.ints, id(entry.run)
-    slot.question = _QUESTIONS.get(name, 0)
+    slot.question, slot.answer_size = _QUESTIONS.get(name, (0, 0))
     return 0
 
 

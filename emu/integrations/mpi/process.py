@@ -87,7 +87,7 @@ def abort(text: str, status: int = 1) -> NoReturn:
 
 
 def forget_answers() -> None:
-    """Those that the doors keep about communicators."""
+    """Those that the doors keep about communicators and datatypes."""
     ctypes.c_long.in_dll(ctypes.pythonapi, "emu_era").value += 1
 
 

@@ -9,6 +9,7 @@ from math import prod
 import numpy as np
 from numpy.typing import ArrayLike
 
+from emu.integrations.mpi import process
 from emu.integrations.mpi.abi import either
 from emu.integrations.mpi.chapters.attributes import copy_attributes, delete_attributes
 from emu.integrations.mpi.constants import Combiner, ErrorClass
@@ -178,6 +179,7 @@ def type_free(handle: Handles[Datatype]) -> None:
     if (datatype := Datatype.to_free(handle[0])).references == 1:
         delete_attributes(datatype)
     handle[0] = datatype.release()
+    process.forget_answers()
 
 
 @function

@@ -5,6 +5,7 @@ int PyGILState_Ensure(void);
 void PyGILState_Release(int), Py_DecRef(void *), PyErr_Print(void), _exit(int);
 void *PyLong_FromLong(long), *PyFloat_FromDouble(double);
 void *PyObject_Vectorcall(void *, void **, unsigned long, void *);
+void *memcpy(void *, const void *, unsigned long);
 long PyLong_AsLong(void *);
 int strcmp(const char *, const char *), dprintf(int, const char *, ...);
 
@@ -17,7 +18,7 @@ void *emu_fill_slot;
 __thread Thread emu_self;
 int emu_is_measured, emu_cores = 1;
 double emu_rate;
-long emu_era = 1; /* it goes up whenever a communicator stops being valid */
+long emu_era = 1; /* it goes up whenever a communicator or a datatype stops being valid */
 static Thread *main_thread;
 static double reading_cost;
 static double known_time = -1; /* the emulated time when work was last handed over, if we have asked since */
@@ -43,7 +44,8 @@ void emu_prepare(void) {
 static double work_done(int hand_over) {
     double now = emu_seconds(CLOCK_MONOTONIC), gap = now - emu_self.glanced, work = emu_self.seen + gap;
     if (gap > 5e-6) {
-        work = emu_seconds(CLOCK_THREAD_CPUTIME) - emu_self.mark - reading_cost;
+        double used = emu_seconds(CLOCK_THREAD_CPUTIME) - emu_self.mark - reading_cost;
+        if (used < work) work = used; /* both are upper bounds */
         now = emu_seconds(CLOCK_MONOTONIC);
     }
     emu_self.seen = hand_over ? 0 : work;
@@ -117,19 +119,30 @@ static long enter_python(Slot *slot, long first, va_list *rest, void *caller) {
     return result;
 }
 
-/* mpi4py asks for a communicator's rank, size and kind around every collective, so the last answers are kept. */
-long emu_enter(Slot *slot, long first, va_list *rest, void *caller) {
-    static __thread struct { long comm, era; int value; } kept[3];
-    if (!emu_fill_slot) return answer_outside_rank(slot, first);
-    if (!slot->question) return enter_python(slot, first, rest, caller);
-    __typeof__(*kept) *known = &kept[slot->question - 1];
-    long comm = slot->ints & 1 ? (int)first : first, era = emu_era, error = 0;
+/* mpi4py asks about the communicator and the datatype around every call, so the last answers are kept. */
+static long ask(Slot *slot, long first, va_list *rest, void *caller) {
+    static __thread struct { long handle, era, answers[2]; } kept[8];
+    __typeof__(*kept) *known = &kept[slot->question];
+    long handle = slot->ints & 1 ? (int)first : first, era = emu_era;
+    void *places[2];
     va_list again;
     va_copy(again, *rest);
-    int *answer = va_arg(again, int *);
-    if (answer && known->comm == comm && known->era == era) *answer = known->value;
-    else if (!(error = enter_python(slot, first, rest, caller))) *known = (__typeof__(*kept)){comm, era, *answer};
-    return error;
+    for (int at = 0; at < slot->count - 1; at++)
+        if (!(places[at] = va_arg(again, void *))) return enter_python(slot, first, rest, caller);
+    int is_known = known->handle == handle && known->era == era;
+    long error = is_known ? 0 : enter_python(slot, first, rest, caller);
+    if (error) return error;
+    for (int at = 0; at < slot->count - 1; at++)
+        if (is_known) memcpy(places[at], &known->answers[at], slot->answer_size);
+        else memcpy(&known->answers[at], places[at], slot->answer_size);
+    known->handle = handle;
+    known->era = era;
+    return 0;
+}
+
+long emu_enter(Slot *slot, long first, va_list *rest, void *caller) {
+    if (!emu_fill_slot) return answer_outside_rank(slot, first);
+    return (slot->answer_size ? ask : enter_python)(slot, first, rest, caller);
 }
 
 long emu_call(Slot *slot, void *caller, long first, ...) {

@@ -7,7 +7,7 @@ typedef struct {
     void *run;
     int count;      /* of its arguments */
     unsigned ints;  /* a bit for each that has only 32 bits */
-    int question;   /* from 1, if it only asks a communicator for a number that never changes */
+    int question, answer_size; /* if it only asks about a handle, and the answers never change */
 } Slot;
 
 long emu_enter(Slot *slot, long first, va_list *rest, void *caller);
