@@ -37,9 +37,8 @@ def patch() -> None:
         if (doubt := _doubt(tensor)) == Invented.doubt:
             if not tensor.is_floating_point():
                 raise needed("an array of whole numbers")
-            return np.broadcast_to(
-                plain["numpy"](torch.tensor(np.nan, dtype=tensor.dtype)), tuple(tensor.shape)
-            )
+            dtype = plain["numpy"](tensor.new_empty(0)).dtype
+            return np.broadcast_to(np.array(np.nan, dtype), tuple(tensor.shape))
         if doubt and not is_read_by_torch():
             note_guess()
         return plain["numpy"](tensor, **options)

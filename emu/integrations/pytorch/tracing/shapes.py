@@ -126,7 +126,8 @@ def _is_unknown(argument: Any) -> bool:
 
 def _lifted(tensor: Tensor) -> Tensor:
     if tensor.is_floating_point() and tensor.numel() <= MOST_FLOATS and tensor.isnan().any():
-        cast_doubt([tensor.nan_to_num_(1.0)], _INVENTED)
+        tensor = tensor.nan_to_num(1.0)  # a copy, since its memory may be an array's
+        cast_doubt([tensor], _INVENTED)
     return tensor
 
 

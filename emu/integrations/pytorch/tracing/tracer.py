@@ -77,10 +77,9 @@ class Ranks:
             if not ready:
                 rank = next(rank for pipe, (rank, _) in self._running.items() if pipe not in self._asking)
                 self.tapes[rank].failure = f"made no progress for {self._order.timeout:g} s (run.timeout)."
-            for pipe in ready:
-                self._hear(pipe)
-            if any(tape.failure for tape in self.tapes.values()):
                 return self.stop()
+            for pipe in ready:  # after a failure the others go on, so that every run blames the same rank
+                self._hear(pipe)
         return None
 
     def _start(self, rank: int) -> None:
