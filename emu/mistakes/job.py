@@ -43,7 +43,7 @@ class JobChecker(Watcher):
                 return
             step, entry = Step.PROBE, call.entries[0]
         elif hold.ticket is None:
-            step = Step.CHOICE if entry.open else Step.WAIT
+            step = Step.CHOICE if self._replay.has_choice(entry) else Step.WAIT
         elif len(hold.entries) > 1 or (inf if hold.timeout is None else hold.timeout) <= _LONGEST_POLL:
             step = Step.CHOICE
         else:  # a plain wait follows

@@ -8,7 +8,7 @@ nothing.
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
@@ -23,6 +23,9 @@ from emu.mistakes.terms import is_batched
 _FROM_ROOT, _TO_ROOT = ("broadcast", "scatter"), ("reduce", "gather")
 _COLLECTIVES = -1
 _LONGEST_LAG = 20_000  # steps. A rank that is further behind is let go, so that memory stays flat
+_TRIALS = (
+    256  # of one line, after which only what really hangs is of interest there, unless the run is strict
+)
 _SHOWN = 8
 
 
@@ -66,6 +69,7 @@ class Replay:
         self._late: dict[object, dict[Entry, None]] = {}  # the same entries, by their collective
         self._forgiven: set[Entry] = set()
         self._has_warned = False  # from then on, only what really hangs is of interest
+        self._trials: Counter[str] = Counter()
         self._fresh = 0
 
     def enter(self, entry: Entry, thread: int) -> None:
@@ -82,9 +86,12 @@ class Replay:
         self._count()
 
     def wait(self, rank: int, thread: int, step: Step, entry: Entry) -> None:
+        if self._need(entry) is Need.NOBODY and step is not Step.PROBE:
+            return
         actor = Actor(rank, thread)
         if actor in self.behind or self._blocker(step, entry):
             self.behind.setdefault(actor, deque()).append((step, entry))
+            self._trials[entry.site] += 1
             self._count()
 
     def finish(self) -> None:
@@ -94,6 +101,10 @@ class Replay:
             for actor in [actor for actor, steps in self.behind.items() if self._blocker(*steps[0]) is True]:
                 self._forgive(actor)
             self._settle()
+
+    def has_choice(self, entry: Entry) -> bool:
+        """Whether it is a receive that might take another rank's message."""
+        return entry.open and len(entry.form.group.members or self._node_of) > 2
 
     def real_need(self, entry: Entry) -> Need:
         """On the program's own library."""
@@ -121,7 +132,8 @@ class Replay:
 
     def _need(self, entry: Entry) -> Need:
         """In the replay. `comm` promises its buffering, unless the run is strict."""
-        if self._has_warned or not (self._verdicts.strict or entry.form.group.library):
+        is_settled = self._has_warned or self._trials.get(entry.site, 0) > _TRIALS
+        if not self._verdicts.strict and (is_settled or not entry.form.group.library):
             return self.real_need(entry)
         return Need.NOBODY if entry.form.buffered else Need.EVERYONE
 
@@ -232,7 +244,7 @@ class Replay:
         ranks = {link.actor.rank for link in circle}
         sends = (each for each in self._unreached if each.form.name == SEND and each.form.target in ranks)
         receives = (each for send in sends if send.call for each in send.call.entries[1:])
-        return any(receive.open and receive not in self._unreached for receive in receives)
+        return any(self.has_choice(receive) and receive not in self._unreached for receive in receives)
 
     def _described(self, circle: list[Held], is_harmful: bool) -> Mistake:
         links = [link for link in circle if link.by is not link.entry]
