@@ -20,7 +20,7 @@ from emu.timing.timeline import Timeline
 from emu.timing.waits import walk
 
 _STRIDE = 12  # rounds between trials: a pattern that repeats every 2, 3, 4 or 6 rounds fits into it
-_WORTH_TRYING = 3  # all trials together may have one part in so many of the rounds
+_FIRST_TRY, _LATER_TRIES = 3, 10  # all trials together may have one part in so many of the rounds
 _AGREEMENT = 2e-5  # so strict that an unsteady schedule does not meet it by chance
 
 Trial = Callable[[int], Timeline]  # times the call with so many rounds
@@ -36,13 +36,14 @@ class Rounds(NamedTuple):
     def trials(self) -> Iterator[range]:
         """The rounds of three trials, again and again with more, while that costs less than it saves."""
         stride, least, spent = lcm(_STRIDE, self.period), max(self.settled, _STRIDE), 0
+        parts = _FIRST_TRY
         while True:
             first = least + (self.count - least) % stride
             spent += 3 * (first + stride)
-            if spent * _WORTH_TRYING > self.count:
+            if spent * parts > self.count:
                 return
             yield range(first, first + 3 * stride, stride)
-            least *= 3
+            least, parts = 3 * least, _LATER_TRIES
 
 
 def steady(rounds: Rounds, trial: Trial) -> Timeline | None:
