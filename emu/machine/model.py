@@ -24,6 +24,7 @@ from emu.search.context import LevelRates, Network
 from emu.software.stack import Installed
 
 MAX_STORED_LINKS = 128
+_ROUTED_AT_ONCE = 20_000  # messages, so that the tables on the way stay in the host's cache
 MAX_RESOURCES = 50_000_000
 _PER_NODE = ("message_overhead", "sync_overhead", "core_bandwidth", "memory_bandwidth", "cpu_speed", "flops")
 
@@ -80,6 +81,15 @@ class Machine:
 
         One that stays in a domain has none: as inside a node, the receiver's work fetches its bytes.
         """
+        if len(source.rank) > _ROUTED_AT_ONCE:
+            batches = [slice(at, at + _ROUTED_AT_ONCE) for at in range(0, len(source.rank), _ROUTED_AT_ONCE)]
+            found = [
+                self.route(*(Ends(*(column[some] for column in end)) for end in (source, target)))
+                for some in batches
+            ]
+            return Routes.stacked([routes for routes, _ in found]), np.concatenate(
+                [delay for _, delay in found]
+            )
         parts, here, there = self.layout.parts, *(self.layout.node_of[end.rank] for end in (source, target))
         if (plain := np.maximum(source.nic, target.nic) < parts.nics).sum() < len(plain):
             return self._route_some_to_switches(source, target, plain)

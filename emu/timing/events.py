@@ -32,6 +32,7 @@ class Tables(NamedTuple):
     weight: Any  # per hop: the share of the flow's rate that the link carries
     link: Any  # per resource, integers. To this loop, cores and memories are links too.
     room: Any  # per link
+    pool: Any  # per link
     changed: Any  # links whose flows or capacity changed since rates were last shared
     found_links: Any  # scratch for sharing
     open_links: Any
@@ -52,17 +53,24 @@ STARTED, WORKED, MOVED, ENDED = range(4)  # when; MOVED: a message set out, or a
 HEAD, TAIL, SEEN, BOTTLENECK, HOLDER, LEADER, FIRST_HOP, END_HOP = range(8)
 LEFT, RATE, SINCE, OFFER, LEAD = range(5)  # motion
 LINK, OWNER, PREVIOUS, NEXT = range(4)  # hop: the flows of a link form a list
-FIRST, OPEN, VISITED, FREED, IS_CHANGED, KIND = range(6)  # link
-CAPACITY, SPARE, OPEN_WEIGHT = range(3)  # room
+FIRST, OPEN, VISITED, FREED, IS_CHANGED, KIND, CROWDED, POOL, RESERVING = range(9)  # link
+CAPACITY, SPARE, OPEN_WEIGHT, RESERVED = range(4)  # room
+WEIGHT, PACE, CEILING, OFFERED, CLOCK, READ_AT = range(6)  # pool
 HEAP_SIZE, HOLE, CHANGES, ROUND, LINKS, FLOWS, COPIES_OVERLAP = range(7)  # count
 
 ROUNDING = 1e-12  # rates this close are equal
 WIDENINGS = 8
+# Compiled code returns after so many events, so that Ctrl-C is heard and progress is shown.
+BURST, PAUSED = 50_000, -2
+FULL = 1e-9  # a link with no more than this share to spare
+CROWD, PATIENCE = 16, 16  # a link that holds back so many flows, so many times in a row, gets a pool
+HEADROOM = 1.25  # a pool's ceiling, over its rate
+POOLED = -2  # as a flow's SEEN
 
 
 def advance(t: Tables, until: float, stop: bool) -> int:
     """Run up to `until`. With `stop`, return as soon as a rank finishes, with its main lane."""
-    while True:
+    for _ in range(BURST):
         time = t.heap_time[0] if t.count[HEAP_SIZE] else inf
         if t.count[CHANGES] and time > t.now[0]:  # share once, after all that happens at this instant
             share(t)
@@ -79,6 +87,7 @@ def advance(t: Tables, until: float, stop: bool) -> int:
             close_hole(t)
         if stop and finished >= 0:
             return finished
+    return PAUSED
 
 
 def step(t: Tables, n: int) -> int:
@@ -186,37 +195,50 @@ def dequeue(t: Tables, queues: Any, behind: int, which: int) -> int:
 
 
 def start_flow(t: Tables, f: int, size: float) -> None:
-    hop = t.hop
     t.flow[f, HOLDER] = t.flow[f, LEADER] = -1
     t.motion[f, LEAD] = t.motion[f, RATE] = 0.0
     t.motion[f, LEFT], t.motion[f, SINCE] = size, t.now[0]
     if t.flow[f, FIRST_HOP] == t.flow[f, END_HOP]:  # nothing limits this route
         schedule(t, t.flow[f, HEAD], t.now[0])
     for h in range(t.flow[f, FIRST_HOP], t.flow[f, END_HOP]):
-        link = hop[h, LINK]
-        first = t.link[link, FIRST]
-        hop[h, PREVIOUS], hop[h, NEXT] = -1, first
-        if first >= 0:
-            hop[first, PREVIOUS] = h
-        t.link[link, FIRST] = h
-        touch(t, link)
+        enlist(t, h, FIRST)
+        touch(t, t.hop[h, LINK])
 
 
 def stop_flow(t: Tables, f: int) -> int:
     """Return the kind of resource that held it back for longest."""
     hop = t.hop
+    if t.flow[f, SEEN] == POOLED:
+        link = t.flow[f, BOTTLENECK]
+        t.pool[link, CLOCK], t.pool[link, READ_AT] = t.motion[f, LEFT], t.now[0]  # so that equals end at once
+        leave_pool(t, f)
     for h in range(t.flow[f, FIRST_HOP], t.flow[f, END_HOP]):
-        link, previous, following = hop[h, LINK], hop[h, PREVIOUS], hop[h, NEXT]
-        if previous >= 0:
-            hop[previous, NEXT] = following
-        else:
-            t.link[link, FIRST] = following
-        if following >= 0:
-            hop[following, PREVIOUS] = previous
-        if t.link[link, FIRST] >= 0:
+        unlink(t, h, FIRST)
+        link = hop[h, LINK]
+        if t.link[link, FIRST] >= 0 or t.link[link, POOL] >= 0:
             touch(t, link)
     vote(t, f)
     return t.flow[f, LEADER]
+
+
+def enlist(t: Tables, h: int, which: int) -> None:
+    """Put a hop on one of its link's lists."""
+    hop, first = t.hop, t.link[t.hop[h, LINK], which]
+    hop[h, PREVIOUS], hop[h, NEXT] = -1, first
+    if first >= 0:
+        hop[first, PREVIOUS] = h
+    t.link[hop[h, LINK], which] = h
+
+
+def unlink(t: Tables, h: int, which: int) -> None:
+    hop = t.hop
+    previous, following = hop[h, PREVIOUS], hop[h, NEXT]
+    if previous >= 0:
+        hop[previous, NEXT] = following
+    else:
+        t.link[hop[h, LINK], which] = following
+    if following >= 0:
+        hop[following, PREVIOUS] = previous
 
 
 def vote(t: Tables, f: int) -> None:
@@ -259,7 +281,7 @@ def share_around(t: Tables, changed: int) -> None:
         at = 0
         while at < count[LINKS]:  # a change that travels far is cheaper to solve whole
             link = t.found_links[at]
-            if t.link[link, IS_CHANGED] or attempt > WIDENINGS:
+            if t.link[link, IS_CHANGED] or t.link[link, POOL] >= 0 or attempt > WIDENINGS:
                 free_flows(t, link)
             at += 1
         fill(t)
@@ -269,8 +291,17 @@ def share_around(t: Tables, changed: int) -> None:
             if t.link[link, FREED] != count[ROUND] and disputed(t, link):
                 t.link[link, IS_CHANGED] = 1
                 widened = True
+            if call_back(t, link):
+                t.link[link, IS_CHANGED], t.link[link, FREED], widened = 1, 0, True
     for at in range(count[FLOWS]):
-        set_rate(t, t.found_flows[at], t.motion[t.found_flows[at], OFFER])
+        f = t.found_flows[at]
+        set_rate(t, f, t.motion[f, OFFER])
+        link = t.flow[f, BOTTLENECK]
+        if t.link[link, CROWDED] >= PATIENCE and t.link[link, FREED] == count[ROUND]:
+            join_pool(t, f)
+    for at in range(count[LINKS]):
+        if t.link[t.found_links[at], POOL] >= 0:
+            set_pace(t, t.found_links[at])
 
 
 def free_flows(t: Tables, link: int) -> None:
@@ -279,6 +310,9 @@ def free_flows(t: Tables, link: int) -> None:
     t.link[link, IS_CHANGED] = 0
     h = t.link[link, FIRST] if t.link[link, FREED] != mark else -1
     t.link[link, FREED] = mark
+    if max(t.link[link, POOL], t.link[link, RESERVING]) >= 0 and t.link[link, VISITED] != mark:
+        t.link[link, VISITED], t.found_links[count[LINKS]] = mark, link
+        count[LINKS] += 1
     while h >= 0:
         f = hop[h, OWNER]
         if t.flow[f, SEEN] != mark:
@@ -297,7 +331,7 @@ def fill(t: Tables) -> None:
     hop, mark, links = t.hop, t.count[ROUND], t.count[LINKS]
     for at in range(links):
         link = t.open_links[at] = t.found_links[at]
-        free, weight, spare, h = 0, 0.0, t.room[link, CAPACITY], t.link[link, FIRST]
+        free, weight, spare, h = 0, 0.0, t.room[link, CAPACITY] - t.room[link, RESERVED], t.link[link, FIRST]
         while h >= 0:
             f = hop[h, OWNER]
             if t.flow[f, SEEN] == mark:
@@ -307,6 +341,8 @@ def fill(t: Tables) -> None:
             else:
                 spare -= t.motion[f, RATE] * t.weight[h]
             h = hop[h, NEXT]
+        if t.link[link, POOL] >= 0:
+            free, weight = free + 1, weight + t.pool[link, WEIGHT]
         t.link[link, OPEN], t.room[link, OPEN_WEIGHT], t.room[link, SPARE] = free, weight, spare
     while links:
         rate, kept = inf, 0
@@ -326,6 +362,12 @@ def fill(t: Tables) -> None:
 
 def settle(t: Tables, link: int, rate: float) -> None:
     hop, h = t.hop, t.link[link, FIRST]
+    if t.link[link, FREED] == t.count[ROUND]:
+        t.link[link, CROWDED] = t.link[link, CROWDED] + 1 if t.link[link, OPEN] >= CROWD else 0
+    if t.link[link, POOL] >= 0:
+        t.pool[link, OFFERED] = rate
+        t.room[link, SPARE] -= rate * t.pool[link, WEIGHT]
+        t.link[link, OPEN] -= 1
     while h >= 0:
         f = hop[h, OWNER]
         if t.flow[f, SEEN] == t.count[ROUND] and t.flow[f, BOTTLENECK] < 0:
@@ -361,6 +403,101 @@ def set_rate(t: Tables, f: int, rate: float) -> None:
         left = max(motion[f, LEFT] - motion[f, RATE] * (now - motion[f, SINCE]), 0.0)
         motion[f, LEFT], motion[f, RATE], motion[f, SINCE] = left, rate, now
         schedule(t, t.flow[f, HEAD], now + left / rate if rate > 0 else inf)
+
+
+# Pools. The flows that a crowded link holds back all have one rate, so a change need not visit each of them.
+# A pooled flow leaves that link's list for a circle in the order of their ends, and its LEFT becomes what the
+# pool's clock, which counts one flow's bytes, will read then. Only the first has an event. On its other links
+# it reserves the pool's ceiling, which is its RATE meanwhile, until one of them is full.
+
+
+def join_pool(t: Tables, f: int) -> None:
+    """If its other links have room for the ceiling. It has just been given its rate."""
+    hop, link, rate = t.hop, t.flow[f, BOTTLENECK], t.motion[f, RATE]
+    first, own = t.link[link, POOL], hop_on(t, f, link)
+    ceiling = HEADROOM * rate if first < 0 else min(HEADROOM * rate, t.pool[link, CEILING])
+    for h in range(t.flow[f, FIRST_HOP], t.flow[f, END_HOP]):
+        wanted = 2 * (ceiling - rate) * t.weight[h] + FULL * t.room[hop[h, LINK], CAPACITY]
+        if rate == 0 or (h != own and t.room[hop[h, LINK], SPARE] <= wanted):
+            return
+    for h in range(t.flow[f, FIRST_HOP], t.flow[f, END_HOP]):
+        unlink(t, h, FIRST)
+        if h != own:
+            t.room[hop[h, LINK], SPARE] -= (ceiling - rate) * t.weight[h]
+            t.room[hop[h, LINK], RESERVED] += ceiling * t.weight[h]
+            enlist(t, h, RESERVING)
+    if first < 0:
+        t.pool[link, WEIGHT] = t.pool[link, PACE] = t.pool[link, CLOCK] = 0.0
+    t.pool[link, CEILING], t.pool[link, OFFERED] = ceiling, rate
+    t.pool[link, WEIGHT] += t.weight[own]
+    end = clock(t, link) + max(t.motion[f, LEFT] - rate * (t.now[0] - t.motion[f, SINCE]), 0.0)
+    t.flow[f, SEEN], t.motion[f, LEFT], t.motion[f, RATE] = POOLED, end, ceiling
+    schedule(t, t.flow[f, HEAD], inf)
+    if first < 0:
+        t.link[link, POOL] = hop[own, PREVIOUS] = hop[own, NEXT] = own
+        return
+    before = hop[first, PREVIOUS]
+    if end < t.motion[hop[first, OWNER], LEFT]:
+        schedule(t, t.flow[hop[first, OWNER], HEAD], inf)
+        t.link[link, POOL] = own
+    else:
+        while t.motion[hop[before, OWNER], LEFT] > end:
+            before = hop[before, PREVIOUS]
+    hop[own, PREVIOUS], hop[own, NEXT] = before, hop[before, NEXT]
+    hop[hop[before, NEXT], PREVIOUS] = own
+    hop[before, NEXT] = own
+
+
+def leave_pool(t: Tables, f: int) -> None:
+    """It has no rate then, so its links must be shared again at this instant."""
+    hop, link = t.hop, t.flow[f, BOTTLENECK]
+    own = hop_on(t, f, link)
+    vote(t, f)
+    t.motion[f, LEFT] = max(t.motion[f, LEFT] - clock(t, link), 0.0)
+    t.pool[link, WEIGHT] -= t.weight[own]
+    before, after = hop[own, PREVIOUS], hop[own, NEXT]
+    hop[before, NEXT], hop[after, PREVIOUS] = after, before
+    if t.link[link, POOL] == own:
+        t.link[link, POOL] = after if after != own else -1
+    for h in range(t.flow[f, FIRST_HOP], t.flow[f, END_HOP]):
+        if h != own:
+            unlink(t, h, RESERVING)
+            reserved = t.room[hop[h, LINK], RESERVED] - t.motion[f, RATE] * t.weight[h]
+            t.room[hop[h, LINK], RESERVED] = reserved if t.link[hop[h, LINK], RESERVING] >= 0 else 0.0
+        enlist(t, h, FIRST)
+    t.flow[f, SEEN], t.motion[f, RATE], t.motion[f, SINCE] = -1, -1.0, t.now[0]
+
+
+def call_back(t: Tables, link: int) -> bool:
+    """Empty a pool that is over its ceiling, and those that reserve a full link. Say if any flow left."""
+    left = 0
+    while t.link[link, RESERVING] >= 0 and t.room[link, SPARE] <= FULL * t.room[link, CAPACITY]:
+        f, left = t.hop[t.link[link, RESERVING], OWNER], left + 1
+        if left > CROWD:  # a pool that keeps breaking up is not worth making
+            t.link[t.flow[f, BOTTLENECK], CROWDED] -= 1
+        leave_pool(t, f)
+    while t.link[link, POOL] >= 0 and t.pool[link, OFFERED] > t.pool[link, CEILING]:
+        t.link[link, CROWDED], left = PATIENCE, left + 1
+        leave_pool(t, t.hop[t.link[link, POOL], OWNER])
+    return left > 0
+
+
+def set_pace(t: Tables, link: int) -> None:
+    reading, pace, f = clock(t, link), t.pool[link, OFFERED], t.hop[t.link[link, POOL], OWNER]
+    t.pool[link, CLOCK], t.pool[link, READ_AT], t.pool[link, PACE] = reading, t.now[0], pace
+    left = max(t.motion[f, LEFT] - reading, 0.0)
+    schedule(t, t.flow[f, HEAD], t.now[0] + left / pace if pace > 0 else inf)
+
+
+def clock(t: Tables, link: int) -> float:
+    return t.pool[link, CLOCK] + t.pool[link, PACE] * (t.now[0] - t.pool[link, READ_AT])
+
+
+def hop_on(t: Tables, f: int, link: int) -> int:
+    h = t.flow[f, FIRST_HOP]
+    while t.hop[h, LINK] != link:
+        h += 1
+    return h
 
 
 # The heap of events. It is our own because an event's time changes whenever its flow's rate does.

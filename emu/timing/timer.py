@@ -47,12 +47,13 @@ class Timer:
     def __init__(self, machine: Machine, now: float = 0.0) -> None:
         self._machine = machine
         resources, ranks = len(machine.capacity), machine.layout.ranks
-        link, room = np.zeros((resources, 6), np.int64), np.zeros((resources, 3))
+        link, room = np.zeros((resources, 9), np.int64), np.zeros((resources, 4))
         link[:, events.FIRST], link[:, events.KIND], room[:, events.CAPACITY] = (
             -1,
             machine.key_of,
             machine.capacity,
         )
+        link[:, events.POOL] = link[:, events.RESERVING] = -1
         self._arrays = Tables(
             role=np.empty(0, np.int8),
             lane_of=np.empty(0, np.int32),
@@ -77,6 +78,7 @@ class Timer:
             weight=np.empty(1),
             link=link,
             room=room,
+            pool=np.zeros((resources, 6)),
             changed=np.empty(resources, np.int32),
             found_links=np.empty(resources, np.int32),
             open_links=np.empty(resources, np.int32),
@@ -195,7 +197,8 @@ class Timer:
 
     def advance(self, until: float = inf) -> tuple[TimedCall, int] | None:
         """Run until a rank finishes a call, and say which; or up to `until`; or until nothing can move."""
-        lane = self._advance(self._tables, until, True)
+        while (lane := self._advance(self._tables, until, True)) == events.PAUSED:
+            pass
         self.now = self._now[0]
         if lane < 0:
             return None
@@ -205,7 +208,8 @@ class Timer:
 
     def run(self, until: float = inf) -> None:
         """As `advance`, without stopping for ranks that finish."""
-        self._advance(self._tables, until, False)
+        while self._advance(self._tables, until, False) == events.PAUSED:
+            pass
         self.now = self._now[0]
 
     def times(self, call: TimedCall) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The timer against figures worked out by hand, and against real Open MPI."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from emu.machine.build import build
 from emu.numerics.precision import Precision
 from emu.scenario.cluster import ClusterSettings
 from emu.schedule.recording import record
-from emu.timing import compiled
+from emu.timing import compiled, events
 from emu.timing.costs import price
 from emu.timing.events import ENDED
 from emu.timing.sharing import max_min
@@ -115,11 +116,13 @@ def start_all(timer, call, time=0.0):
         timer.start(call, rank, time)
 
 
+@pytest.mark.parametrize("crowd", [1, 3, events.CROWD])
 @given(st.integers(0, 2**32), st.integers(2, 24), st.integers(1, 60), st.booleans(), st.booleans())
-def test_the_timer_shares_as_the_plain_solver_does(seed, nodes, flows, racks, weighted):
+def test_the_timer_shares_as_the_plain_solver_does(crowd, seed, nodes, flows, racks, weighted):
     """Against a fluid model that solves everything anew whenever a flow starts or ends."""
     draw = np.random.default_rng(seed)
-    pairs = sorted({(int(a), int(b)) for a, b in draw.integers(nodes, size=(flows, 2)) if a != b})
+    ends = draw.integers([nodes, draw.integers(1, nodes + 1)], size=(flows, 2))
+    pairs = sorted({(int(a), int(b)) for a, b in ends if a != b})
     sizes = dict(zip(pairs, (100 * draw.integers(1, 40, len(pairs))).tolist(), strict=True))
     starts = 100.0 * draw.integers(0, 9, nodes)
 
@@ -139,23 +142,48 @@ def test_the_timer_shares_as_the_plain_solver_does(seed, nodes, flows, racks, we
     if weighted:
         weights = draw.choice([0.25, 1 / 3, 1, 2, 7], len(costs.routes.weight))
         costs = replace(costs, routes=replace(costs.routes, weight=weights))
-    call = timer.add(costs)
+    with patch.object(compiled, "note_work", lambda _: False):  # compiled code has its constants built in
+        call = timer.add(costs)
     for rank, start in enumerate(starts):
         timer.start(call, rank, start)
-    timer.run()
+    turn, link, rate = 100.0 * draw.integers(30), draw.integers(machine.links), draw.choice([0.01, 0.5, 9.0])
+    with patch.multiple(events, CROWD=crowd, PATIENCE=1):
+        timer.run(turn)
+        timer.set_capacity(link, rate)
+        timer.run()
 
     route = {(schedule.rank[op], schedule.peer[op]): costs.flow(op, message=True)[1] for op in sends}
     left, now, expected = dict(sizes), 0.0, {}
+    capacity, moments = machine.capacity.copy(), np.append(starts, turn)
     while left:
+        capacity[link] = rate if turn <= now + 1e-9 else capacity[link]
         live = [pair for pair in left if starts[pair[0]] <= now + 1e-9]
-        shares = dict(zip(live, max_min([route[pair] for pair in live], machine.capacity), strict=True))
-        step = min([left[pair] / shares[pair] for pair in live] + list(starts[starts > now + 1e-9] - now))
+        shares = dict(zip(live, max_min([route[pair] for pair in live], capacity), strict=True))
+        step = min([left[pair] / shares[pair] for pair in live] + list(moments[moments > now + 1e-9] - now))
         now += step
         left = {pair: size - shares.get(pair, 0) * step for pair, size in left.items()}
         expected |= {pair: now for pair, size in left.items() if size < 1e-6}
         left = {pair: size for pair, size in left.items() if pair not in expected}
     ended = {(schedule.rank[op], schedule.peer[op]): timer.times(call)[op, ENDED] for op in sends}
     assert ended == pytest.approx(expected, rel=1e-8)
+
+
+def test_a_change_on_a_crowded_link_does_not_visit_all_its_flows():
+    def write(world, data):
+        if world.rank:
+            world.send(data[: 100 * world.rank], 0)
+        for source in range(1, world.size) if world.rank == 0 else ():
+            world.receive(data[: 100 * source], source)
+
+    machine = build(ClusterSettings.read({"nodes": 401, "bandwidth": "1 kB/s"}, "cluster"))
+    schedule = record(write, machine.layout, goal(401, 40_000))
+    sends, timer = schedule.network_sends, Timer(machine)
+    with patch.object(compiled, "note_work", lambda _: False):
+        start_all(timer, call := timer.add(price(schedule, machine, Precision(), schedule.count[sends])))
+    with patch.object(events, "set_rate", wraps=events.set_rate) as set_rate:
+        timer.run()
+    assert timer.times(call)[sends, ENDED].max() == pytest.approx(schedule.count[sends].sum() / 1000)
+    assert set_rate.call_count < 400 * 400 / 2 / 4
 
 
 def test_compiled_and_plain_give_the_same_bits(monkeypatch):
