@@ -180,9 +180,7 @@ class Ledger:
         if self.timer.now > account.clock:
             account.clock = self.timer.now
         if events and type(events[0]) is Compute and not (holds or self._faults):
-            self._compute(
-                account, events.popleft()
-            )  # nothing that others do can change it, so it needs no turn
+            self._compute(account, events.popleft())  # others cannot change it, so it needs no turn
         heappush(self._agenda, (account.clock, _RANK, account.rank, 0, account))
 
     # A rank's events
@@ -212,7 +210,11 @@ class Ledger:
         if not self._enter(entry, account.clock):
             return
         if events and type(events[0]) is Hold and events[0].ticket is None and not account.scheduled:
-            self._hold(account, events.popleft())  # a blocking call: its wait needs no turn of its own either
+            hold = events.popleft()  # a blocking call: its wait needs no turn of its own either
+            if hold.entries[0] is entry and entry.ended is None:
+                account.holds[account.thread], hold.thread = hold, account.thread
+            else:
+                self._hold(account, hold)
 
     def _delay(self, entry: Entry, time: float) -> float:
         """A rank comes to a call. Return when faults let it enter."""

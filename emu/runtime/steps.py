@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,8 @@ FROM_MESSAGE, FROM_CODED_MESSAGE = -1, -2  # as a source: a socket, with working
 FLIPPED = 1  # a flag on a message: a fault flips one of its bits
 
 
-class Step(NamedTuple):
+@dataclass(slots=True)  # quicker to read than a named tuple
+class Step:
     role: int
     last: int  # of its lane
     peer: int

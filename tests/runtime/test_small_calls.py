@@ -138,6 +138,43 @@ def test_microseconds_of_work_between_calls_are_charged_in_full(work):
         assert cluster.last_job.compute_s > 0.97 * 300 * work  # the host may stop a rank in a few of them
 
 
+@pytest.mark.parametrize("asks_first", [False, True])
+def test_the_parent_fetches_the_reports_that_a_sleeping_rank_holds(asks_first):
+    def program(comm):
+        from emu.runtime.rank import progress
+
+        progress._HELD_MS, progress._BATCH = 10**6, 10**6
+        if comm.rank:
+            time.sleep(0.2 if asks_first else 0)
+            comm.receive(0, tag=5)
+            for _ in range(100):  # by then it holds its reports again
+                comm.send([1], 0, tag=1)
+            comm.send([2], 0)
+            return comm.receive(0)[0]
+        comm.send([0], 1, tag=5)
+        time.sleep(0 if asks_first else 0.2)
+        comm.send(comm.receive(emu.ANY), 1)
+        return sum(comm.receive(1, tag=1)[0] for _ in range(100))
+
+    with emu.Cluster(nodes=1, ranks_per_node=2, timeout="20 s") as cluster:
+        assert cluster.run(program) == [100, 2]
+
+
+@pytest.mark.parametrize(
+    "values", [(0.1, 0.2), (np.inf, -np.inf), (np.nan, 1.0), (-0.0, -0.0), (1e308, 1e308)]
+)
+def test_the_sum_of_one_double_has_numpys_bits(three, values):
+    with np.errstate(all="ignore"):
+        expected = np.add(*np.array(values)[:, None]).tobytes()
+
+    def program(comm):
+        pairs = [comm.subgroup([0, other]) for other in (1, 2)]
+        mine = [values[min(comm.rank, 1)]]
+        return {pair.allreduce(mine, algorithm="recursive_doubling").tobytes() for pair in pairs if pair}
+
+    assert three.run(program) == [{expected}] * 3
+
+
 def test_a_rank_far_ahead_is_held_back_only_while_the_ledger_moves(monkeypatch):
     paused, host = [], SimpleNamespace(now=0.0)
     monkeypatch.setattr(watch, "time", SimpleNamespace(monotonic=lambda: host.now))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from math import inf
 from typing import Any
@@ -27,8 +29,20 @@ from emu.timing.conditions import Conditions, Planted
 
 _BACKLOG = 2000  # events that the ledger may lag behind the wall clock
 _POLL, _AWAITED_POLL = 0.05, 0.002  # host seconds; the second while a rank waits for the ledger
+_YOUNG_OBJECTS = 20_000
 _PATIENCE = 1.0  # host seconds for which a failure waits to hear of one that is earlier in emulated time
 _SHORT_SLEEP = 0.5  # host seconds for which a rank's sleep may hold up the timeouts and wildcards of others
+
+
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """Thousands of reports are alive at any time, and the collector would search them again and again."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0] and max(thresholds[0], _YOUNG_OBJECTS))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def new_job(conditions: Conditions, run: RunSettings) -> Job:
@@ -93,7 +107,8 @@ class Driver:
         for rank, order in enumerate(orders):
             self._processes.send(rank, order)
         try:
-            self._serve(lambda: len(self.ends) == len(self._ranks))
+            with _collecting_rarely():
+                self._serve(lambda: len(self.ends) == len(self._ranks))
             self._close_books()
             for rank, end in self.ends.items() if scripted else ():
                 self._processes.send(rank, Answer(end.ticket, True))

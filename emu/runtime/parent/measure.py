@@ -26,6 +26,7 @@ from emu.runtime.protocol import OneCall
 from emu.scenario.call_spec import CallSpec
 from emu.scenario.collectives import CallTables
 from emu.scenario.run import RunSettings
+from emu.timing.compiled import sparing_a_first_run
 from emu.timing.conditions import Conditions
 from emu.timing.timeline import Timeline, play
 
@@ -77,7 +78,7 @@ class Measurement:
         plain = precision.dtype == "float32" and not precision.recodes
         preload = [["emu.numerics.arithmetic", "warm_up", precision, spec.goal.elements * spec.goal.ranks]]
         self.session.planner.reread_users_algorithms()
-        with self.session.ranks(machine.layout, None if plain else preload):
+        with sparing_a_first_run(), self.session.ranks(machine.layout, None if plain else preload):
             plan = self._plan(self._before)
             describe_plan(result, plan, machine)
             if self.run.clock == "wall":

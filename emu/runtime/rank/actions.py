@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextvars import Context
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from emu.runtime.steps import Part, Step
 
 _AS_THEY_ARE = (steps.LEND, steps.SNAPSHOT)
 _TAKING_IN = (steps.COPY, steps.COMBINE, steps.ADD_STATISTICS)
+_DOUBLE = Struct("d")
 _QUIET = Context()  # in which numpy says nothing of overflows; `np.errstate` would take longer than a sum
 _QUIET.run(np.seterr, all="ignore")
 
@@ -31,6 +33,7 @@ class Actions:
         self._plain = not precision.recodes
         self._ufunc = self._arithmetic.plain_ufunc
         self._type = STORAGE[precision.accumulate]
+        self._adds_doubles = self._ufunc is np.add and precision.accumulate == "float64"
         self._remainders: dict[tuple[int, int], Any] = {}
         self._new_remainders: dict[tuple[int, int], Any] = {}
         if precision.wire.error_feedback:
@@ -55,6 +58,11 @@ class Actions:
                 return None
             if action == steps.COMBINE and self._ufunc:
                 source, first = (memory, base + step.source) if message is None else (message, 0)
+                if size == 8 and self._adds_doubles:  # the commonest reduction, in a tenth of numpy's time
+                    total = _DOUBLE.unpack_from(memory, start)[0] + _DOUBLE.unpack_from(source, first)[0]
+                    if total == total:  # else numpy chooses which NaN it is
+                        _DOUBLE.pack_into(memory, start, total)
+                        return None
                 for offset, length, _, _, swapped, _ in self._part.pieces[at]:
                     mine = np.frombuffer(memory, self._type, length, start + offset * self._width)
                     theirs = np.frombuffer(source, self._type, length, first + offset * self._width)

@@ -61,6 +61,8 @@ class Agent(Timekeeper):
                 series.line = self._line_key(form.group, form.source)
             small = self.order.direct and form.elements * form.itemsize <= LARGEST
             series.direct = form.name == SEND and (small or form.target == form.source)
+            if series.direct and self.order.direct and not form.held:
+                series.gone = Pending(-1, form, "", done=True)
             self.loop.reports.append(Declare(key, form))
         return series
 
@@ -69,8 +71,15 @@ class Agent(Timekeeper):
     ) -> Pending:
         """Enter a collective or a send. Unless it `waits`, `given` may change as soon as this returns."""
         compute, form, loop, use = self._lead_up(), series.form, self.loop, -1
-        pending, self._polled = Pending(next(self._tickets), form, site, tag), 0.0
-        if series.direct and loop.mail(form.target, (series.line, tag, form.dtype, form.shape, None), given):
+        self._polled = 0.0
+        mailed = series.direct and loop.mail(
+            form.target, (series.line, tag, form.dtype, form.shape, None), given
+        )
+        if mailed and waits and series.gone:
+            loop.reports.append(_new(Post, (-1, series.key, use, tag, site, compute, True, 0.0, terms)))
+            return series.gone
+        pending = Pending(next(self._tickets), form, site, tag)
+        if mailed:
             pending.done, pending.asks = True, form.held
         else:
             use, pending.given = series.uses, given

@@ -19,6 +19,7 @@ class Series:
     line: int = 0  # of a send, or a receive from a named source: the key of its group and its sender
     direct: bool = False  # a message that may go without a grant
     uses: int = 0  # of grants
+    gone: Pending | None = None  # stands for each of its blocking sends that are over once they are mailed
 
 
 class Message(NamedTuple):
