@@ -22,7 +22,7 @@ PRODUCT = 2 * 128**3 / (prices.SUSTAINED * 1e9)
 
 @pytest.fixture(scope="module")
 def cluster():
-    with emu.Cluster(2, timeout="30 s", **MACHINE) as cluster:
+    with emu.Cluster(2, timeout="60 s", strict=True, **MACHINE) as cluster:
         cluster.run(lambda comm: torch.distributed.is_available() and bool(torch.optim))  # to be preloaded
         yield cluster
 
@@ -193,6 +193,9 @@ def test_memory_is_counted_and_limited(cluster):
         sizes.append(torch.cuda.memory_allocated() - before)
         with pytest.raises(torch.OutOfMemoryError, match="Tried to allocate 40 MiB"):
             torch.empty(10 * MIB, device="cuda")
+        for too_large in (lambda: torch.ones(2**40, device="cuda"), lambda: view.expand(2**50) + 1):
+            with pytest.raises(torch.OutOfMemoryError):
+                too_large()
         view.untyped_storage().resize_(0)
         sizes += [torch.cuda.memory_allocated() - before, torch.cuda.max_memory_allocated() - before]
         torch.cuda.reset_peak_memory_stats()
@@ -285,6 +288,22 @@ def test_nccl_scales_before_it_adds_and_splits_its_groups(cluster):
     assert job.ranks[1].value == (40000, 1.5, [1], ["rank 0", "rank 1"])
 
 
+def test_ddp_keeps_all_its_calls_on_the_gpu_and_hides_its_buckets(cluster):
+    def program(rank):
+        layers = torch.nn.Sequential(*(torch.nn.Linear(128, 128) for _ in range(4))).cuda()
+        model = torch.nn.parallel.DistributedDataParallel(
+            layers, bucket_cap_mb=0.05, find_unused_parameters=True
+        )
+        optimizer = torch.optim.SGD(model.parameters())
+        for _ in range(3):
+            model(torch.ones(128, 128, device="cuda")).sum().backward()
+            optimizer.step()
+
+    job = run(cluster, program)
+    bucket = 4 * 128 * 128 / 125e6
+    assert 11 * PRODUCT + bucket < job.step_time_s < 11 * PRODUCT + 3 * bucket
+
+
 def test_what_cannot_be_emulated_is_refused_by_name(cluster):
     def program(rank):
         @torch.library.custom_op("mine::twice", mutates_args=(), device_types="cuda")
@@ -297,6 +316,11 @@ def test_what_cannot_be_emulated_is_refused_by_name(cluster):
             torch.cuda.CUDAGraph()
 
     run(cluster, program)
+
+
+def test_strict_refuses_cpu_tensors_under_nccl(cluster):
+    with pytest.raises(emu.RankFailedError, match="NCCL refuses tensors on the CPU"):
+        run(cluster, lambda rank: dist.all_reduce(torch.ones(1)))
 
 
 def test_a_hang_on_streams_is_reported_with_its_lines(cluster):

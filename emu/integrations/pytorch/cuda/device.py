@@ -58,14 +58,16 @@ class Memory:
         self.allocated = self.peak = 0
         self.most = 0  # a peak that the script cannot reset
 
+    def check(self, size: int) -> None:
+        if self.limit is not None and self.allocated + size > self.limit:
+            raise torch.OutOfMemoryError(
+                f"CUDA out of memory. Tried to allocate {show_size(size)}. The GPU has "
+                f"{show_size(self.limit)} (cluster.memory), and {show_size(self.allocated)} is in use."
+            )
+
     def change(self, size: int) -> None:
-        total = self.allocated + size
-        if total > self.peak:
-            if self.limit is not None and total > self.limit:
-                raise torch.OutOfMemoryError(
-                    f"CUDA out of memory. Tried to allocate {show_size(size)}. The GPU has "
-                    f"{show_size(self.limit)} (cluster.memory), and {show_size(self.allocated)} is in use."
-                )
+        if (total := self.allocated + size) > self.peak:
+            self.check(size)
             self.peak, self.most = total, max(self.most, total)
         self.allocated = total
 

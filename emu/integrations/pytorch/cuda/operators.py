@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import time
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from math import prod
 from typing import Any
 
 import torch
@@ -26,6 +28,9 @@ _FAKE = torch._C._TorchDispatchModeKey.FAKE
 _NO_DISPATCH = torch._C._disabled_torch_dispatch_impl
 _MOST_SIGNATURES = 50_000
 _HOST_WORK = 4096  # an operator on fewer of the host's elements is mostly Python, which is free
+# What C++ makes for these, such as the buckets of DDP, is where the model is.
+_DDP_CHECKS = "torch.distributed.utils"  # its C++ moves a tensor to the GPU, which here is no move
+_FOR_THE_MODEL = ("torch.nn.parallel", _DDP_CHECKS, "torch.autograd", "torch._ops")
 _MAY_MIX = ("copy_", "_foreach_", "_fused_", "index", "_index_put", "_scaled_dot")  # may take CPU tensors too
 
 
@@ -48,10 +53,8 @@ class OnGpu(TorchDispatchMode):
         keywords = keywords or {}
         if torch._C._get_dispatch_mode(_FAKE):  # DTensor is working out a shape
             return call(*arguments, **_for_cpu(keywords))
-        for kind in types:
-            if (
-                kind.__torch_dispatch__ is not _NO_DISPATCH
-            ):  # it first makes operators on plain tensors of this
+        for kind in types:  # a subclass, such as DTensor, first turns this into operators on plain tensors
+            if kind.__torch_dispatch__ is not _NO_DISPATCH:
                 return NotImplemented
         if not (operator := self._operators.get(id(call))):
             if isinstance(call, torch._ops.HigherOrderOperator):
@@ -61,7 +64,11 @@ class OnGpu(TorchDispatchMode):
             return call(*arguments, **keywords)
         if operator.kind == MADE_OF_OTHERS:
             return self._look_into(call, arguments, keywords)
-        tensors: list[Tensor] = []
+        return self._run(operator, arguments, keywords)
+
+    def _run(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """`source` is the GPU that its operands are on, and `where` the one that gets its result."""
+        call, tensors = operator.call, list[Tensor]()
         try:
             outline = outline_of(arguments, tensors), *keywords, outline_of(keywords.values(), tensors)
             places = [storage_of(tensor)._on_gpu for tensor in tensors]
@@ -72,6 +79,8 @@ class OnGpu(TorchDispatchMode):
         if "device" in keywords:
             where = self._destination(keywords, source, bool(tensors))
             keywords = _for_cpu(keywords)
+        elif not tensors and sys._getframe(2).f_globals.get("__name__") == _DDP_CHECKS:
+            where = self._model_place()
         elif operator.name == "copy_" and not places[0]:
             where = None
         signature = self._signatures.get((id(call), outline)) or self._new_signature((id(call), outline))
@@ -113,12 +122,25 @@ class OnGpu(TorchDispatchMode):
         tensors: list[Tensor],
         where: torch.device | None,
     ) -> Any:
+        if where and not tensors:  # before the host has filled what the GPU could not hold
+            shape = next((each for each in arguments if isinstance(each, list)), ())
+            self.device.memory.check(
+                prod(shape) * (keywords.get("dtype") or torch.get_default_dtype()).itemsize
+            )
         try:
             return operator.call(*arguments, **keywords)
         except NotImplementedError as error:
             if "Could not run" not in str(error):
                 raise
             raise _only_on_gpus(operator.call) from None
+        except RuntimeError as error:
+            if not (where and (wanted := re.search(r"you tried to allocate (\d+) bytes", str(error)))):
+                raise
+            self.device.memory.check(int(wanted[1]))
+            raise MemoryError(
+                "this host, which works out the GPU's values, has no room for that tensor. Run the script "
+                "at a smaller size, or follow it with `emu predict`."
+            ) from None
 
     def _on_host(
         self,
@@ -166,13 +188,12 @@ class OnGpu(TorchDispatchMode):
             return source
         if "pin_memory" in keywords:
             return None
-        caller = sys._getframe(2).f_globals.get("__name__", "")
-        if (
-            caller.startswith(("torch.nn.parallel", "torch.autograd", "torch._ops"))
-            and self.device.memory.allocated
-        ):
-            return self._latest or torch.device("cuda", self.device.selected.index)
-        return self._latest
+        caller = sys._getframe(3).f_globals.get("__name__", "")
+        return self._model_place() if caller.startswith(_FOR_THE_MODEL) else self._latest
+
+    def _model_place(self) -> torch.device | None:
+        in_use = self.device.memory.allocated
+        return self._latest or (torch.device("cuda", self.device.selected.index) if in_use else None)
 
     def _look_into(self, call: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """Such an operator pays for those that it calls."""

@@ -63,10 +63,8 @@ class ShapesAlone(OnGpu):
             return _lifted(arguments[0])
         if operator.name.startswith(_SHAPED_LIKE):
             storages = []
-        doubt, hollow = (
-            max([each._doubt for each in storages], default=0),
-            any(each._hollow for each in storages),
-        )
+        doubt = max([each._doubt for each in storages], default=0)
+        hollow = any(each._hollow for each in storages)
         if from_unknown := any(map(_is_unknown, arguments)):
             arguments, doubt = [1.0 if _is_unknown(each) else each for each in arguments], _INVENTED
         if operator.reads_values and operator.depends_on_values(tensors):
@@ -89,12 +87,8 @@ class ShapesAlone(OnGpu):
             cast_doubt(changed, _INVENTED)
             return _skipped(outline.result, tensors, most, operator.name == "all")
         result = super().compute(operator, signature, arguments, keywords, tensors, where)
-        if (
-            operator.name in OVERWRITING
-            and not from_unknown
-            and len(changed) == 1
-            and changed[0].nbytes == storages[0].nbytes()
-        ):
+        overwrites = operator.name in OVERWRITING and len(changed) == 1 and not from_unknown
+        if overwrites and changed[0].nbytes == storages[0].nbytes():  # its old values no longer matter
             storages[0]._doubt = max([each._doubt for each in storages[1:]], default=0)
         elif doubt:
             cast_doubt([*tensors_in(result), *changed], doubt)
