@@ -16,7 +16,7 @@ from emu.mistakes.libraries import IN_ORDER, judges
 from emu.mistakes.order import Need, Replay, Step
 from emu.mistakes.rule import Claim, Mistake, Verdicts
 from emu.mistakes.terms import Tag, clash
-from emu.mistakes.windows import Accessed, Accesses, Completed, Freed
+from emu.mistakes.windows import Accessed, Accesses, Cleared, Completed
 from emu.scenario.run import RunSettings
 
 _MOST_CLAIMS = 10_000
@@ -67,8 +67,8 @@ class JobChecker(Watcher):
             mistake = self._accesses.add(rank, said)
         elif isinstance(said, Completed):
             self._accesses.complete(rank, said)
-        elif isinstance(said, Freed):
-            self._accesses.free(rank, said)
+        elif isinstance(said, Cleared):
+            self._accesses.clear(rank, said)
         if mistake:
             self._verdicts.judge(rank, mistake)
 

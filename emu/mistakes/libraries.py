@@ -43,4 +43,4 @@ def judges(machines_library: str, eager_limit: int | None = None) -> dict[str | 
     table = {"mpich": MPICH, "openmpi": OPEN_MPI, "gloo": GLOO, "nccl": NCCL}
     table["mpi"] = OPEN_MPI if machines_library == "openmpi" else MPICH  # Intel's and Cray's come from MPICH
     limits = dict.fromkeys(("eager_to_itself", "eager_in_node", "eager_between_nodes"), eager_limit)
-    return {name: each if eager_limit is None else each._replace(**limits) for name, each in table.items()}  # type: ignore[arg-type]
+    return {name: each if eager_limit is None else each._replace(**limits) for name, each in table.items()}

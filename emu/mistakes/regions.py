@@ -44,7 +44,7 @@ class Region:
 @lru_cache(maxsize=256)
 def _common_runs(one: Region, other: Region) -> Region | None:
     (starts, stops), (other_starts, other_stops) = one.as_runs(), other.as_runs()
-    firsts = np.searchsorted(other_stops, starts, "right")
+    firsts = np.asarray(np.searchsorted(other_stops, starts, "right"))
     counts = np.maximum(np.searchsorted(other_starts, stops) - firsts, 0)
     if not counts.any():
         return None

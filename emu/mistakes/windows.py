@@ -1,7 +1,7 @@
 """Finds one-sided accesses that conflict. Origins tell of them, and they are compared in emulated time.
 
-An access is open until its origin has completed it, or until the fence. A program can only order a second
-access behind that moment, so two that are open together are in a race.
+An access is open until its origin has completed it, or until its target's next fence or post. Unless by an
+exclusive lock, a program can order a second access only behind that moment, so two open ones are in a race.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from emu.mistakes.regions import Region, Regions
 from emu.mistakes.rule import Mistake
 
-NO_FENCE = 0
+UNDER_LOCK, POSTED = 0, -1  # any other epoch has the number of the fence that began it
 
 
 class Effect(Enum):
@@ -35,7 +35,8 @@ _CONFLICTS = {
 class Accessed(NamedTuple):
     window: Hashable
     target: int  # as the cluster numbers ranks
-    fence: int  # the number of the one that began its epoch, or NO_FENCE
+    epoch: int
+    is_exclusive: bool
     effect: Effect
     region: Region
     checksum: int  # of the bytes that it puts
@@ -44,19 +45,21 @@ class Accessed(NamedTuple):
 
 
 class Completed(NamedTuple):
-    """The origin's accesses to these targets, other than those between fences."""
+    """The origin's accesses to these targets, under locks."""
 
     window: Hashable
     targets: tuple[int, ...]
 
 
-class Freed(NamedTuple):
+class Cleared(NamedTuple):
+    """All accesses to the rank that says so, which posts or frees the window."""
+
     window: Hashable
 
 
 class _Target:
-    def __init__(self, fence: int) -> None:
-        self.fence = fence
+    def __init__(self, epoch: int) -> None:
+        self.epoch = epoch
         self.open: dict[Effect, Regions[tuple[int, Accessed]]] = defaultdict(Regions)
         self.by_origin: dict[int, list[tuple[Effect, tuple[int, int]]]] = defaultdict(list)
 
@@ -67,8 +70,8 @@ class Accesses:
 
     def add(self, origin: int, access: Accessed) -> Mistake | None:
         target = self._targets.get(key := (access.window, access.target))
-        if not target or target.fence != access.fence:
-            target = self._targets[key] = _Target(access.fence)
+        if not target or target.epoch != access.epoch:
+            target = self._targets[key] = _Target(access.epoch)
         earlier = (target.open[effect].overlapping(access.region) for effect in _CONFLICTS[access.effect])
         mistakes = [_conflict(origin, access, *other) for each in earlier for other, _ in each]
         if access.stays_open:
@@ -79,21 +82,23 @@ class Accesses:
     def complete(self, origin: int, completed: Completed) -> None:
         for rank in completed.targets:
             target = self._targets.get((completed.window, rank))
-            if target and target.fence == NO_FENCE:
+            if target and target.epoch == UNDER_LOCK:
                 for effect, place in target.by_origin.pop(origin, ()):
                     target.open[effect].remove(place)
 
-    def free(self, rank: int, freed: Freed) -> None:
-        self._targets.pop((freed.window, rank), None)
+    def clear(self, rank: int, cleared: Cleared) -> None:
+        self._targets.pop((cleared.window, rank), None)
 
 
 def _conflict(origin: int, access: Accessed, other_origin: int, other: Accessed) -> Mistake | None:
+    if origin != other_origin and (access.is_exclusive or other.is_exclusive):
+        return None
     effects = {access.effect, other.effect}
     if effects == {Effect.PUT} and access.checksum == other.checksum and access.region.is_same(other.region):
         return None
     # Libraries keep one origin's accesses in order, and under locks programs poll for a flag with gets.
     both_write = effects <= {Effect.PUT, Effect.UPDATE}
-    is_harmful = origin != other_origin and (both_write or access.fence != NO_FENCE)
+    is_harmful = origin != other_origin and (both_write or access.epoch != UNDER_LOCK)
     whose = "its own" if origin == other_origin else "another rank's"
     if is_harmful:
         whose = f"rank {other_origin}'s"

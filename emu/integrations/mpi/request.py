@@ -104,6 +104,9 @@ class MpiRequest(
     def outcome(self) -> MpiStatus:
         """Of a request that has finished. It is inactive afterwards."""
         self.active = False
+        if self.watch and self.watch in calls.watches.open:  # it had finished as soon as it started
+            calls.watches.inspect(self.watch)
+            calls.watches.end(self.watch)
         if self.error:
             raise self.error
         return self.status

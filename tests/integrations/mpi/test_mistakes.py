@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
@@ -32,6 +33,16 @@ def collective_overwritten(MPI, world, sound):
     request = world.Iallreduce(MPI.IN_PLACE, data[0])
     data[int(sound)] = 7
     request.Wait()
+
+
+def file_overwritten(MPI, world, sound):
+    with TemporaryDirectory() as folder:
+        file, data = MPI.File.Open(MPI.COMM_SELF, f"{folder}/a", MPI.MODE_CREATE | MPI.MODE_RDWR), np.ones(4)
+        request = file.Iwrite_at(0, data)
+        data[0] = 1 if sound else 2
+        request.Wait()
+        file.Iread_at(0, data).Wait()
+        file.Close()
 
 
 def two_receives_in_one_buffer(MPI, world, sound):
@@ -113,15 +124,28 @@ def puts_under_locks(MPI, world, sound):
     window.Free()
 
 
+def puts_after_one_post(MPI, world, sound):
+    window, data = MPI.Win.Allocate(16, 8, comm=world), np.full(1, float(world.rank))
+    for turn in range(2):
+        window.Post(world.group)
+        window.Start(world.group)
+        window.Put(data, 0, (world.rank + turn) % 2 if sound else 0)
+        window.Complete()
+        window.Wait()
+    window.Free()
+
+
 ERRORS = {
     send_overwritten: "rank 0 wrote to a buffer of its MPI_Send_init at test_mistakes.py",
     collective_overwritten: "wrote to a buffer of its MPI_Iallreduce",
+    file_overwritten: "wrote to a buffer of its MPI_File_iwrite_at",
     two_receives_in_one_buffer: "rank 1 has overlapping buffers in its MPI_Irecv",
     halo_columns: "has overlapping buffers in its MPI_Send",
     fields_of_other_types: "converts nothing",
     both_send_first: "would deadlock on MPICH",
     grids: "to MPI_Cart_create",
     two_puts: "reach the same bytes in one epoch in rank 0's window",
+    puts_after_one_post: "reach the same bytes in one epoch",
     puts_under_locks: "reach the same bytes in one epoch in rank 0's window",
 }
 WARNINGS = {

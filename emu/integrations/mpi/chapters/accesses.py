@@ -29,7 +29,7 @@ from emu.integrations.mpi.signatures import (
 from emu.integrations.mpi.windows import origin
 from emu.integrations.mpi.windows.requests import NO_BYTES, Access, Action
 from emu.integrations.mpi.windows.window import Flavor, Opened, Window
-from emu.mistakes.windows import NO_FENCE
+from emu.mistakes.windows import POSTED, UNDER_LOCK
 
 _NOTHING = TypedBuffer(0, 0, BYTE)
 _BY_ELEMENT = {each.element: each for each in PREDEFINED.values() if each.size}
@@ -98,9 +98,10 @@ def _access(
     await_post(window, there.rank)
     data = np.concatenate([data, expected]) if len(expected) else data
     request = origin.send(window, there.rank, access._replace(place=place), data, into)
-    fence = window.fences if window.epoch is Opened.FENCE else NO_FENCE
+    epoch = {Opened.FENCE: window.fences, Opened.START: POSTED}.get(window.epoch or Opened.LOCK, UNDER_LOCK)
+    alone = there.rank in window.locked_alone
     is_atomic = access.action in (Action.ACCUMULATE, Action.SWAP)
-    request.watch = checks.accessed(window.comm, fence, there.rank, place, is_atomic, given, into)
+    request.watch = checks.accessed(window.comm, epoch, alone, there.rank, place, is_atomic, given, into)
     return request
 
 

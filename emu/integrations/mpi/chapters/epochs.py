@@ -69,6 +69,7 @@ def win_post(group: MpiGroup, promises: int, window: Window) -> None:
         (window.owed[rank],) = yield window.comm.group.receive(rank, origin.COMPLETED, wait=False)
 
     window.exposure = []
+    checks.cleared(window.comm)
     for rank in _ranks(window, group):
         if not promises & _NO_CHECK:
             window.comm.group.send(NO_BYTES, rank, origin.POSTED, wait=False, synchronous=False).abandon()
@@ -93,7 +94,6 @@ def await_post(window: Window, rank: int) -> None:
 @function
 def win_complete(window: Window) -> None:
     _require_epoch(window, Opened.START)
-    checks.completed(window.comm, window.reachable)
     for rank in sorted(window.reachable):
         await_post(window, rank)
         count = np.array([window.sent[rank]])
@@ -131,6 +131,8 @@ def win_lock(kind: int, rank: int, promises: int, window: Window) -> None:
         require(rank not in window.reachable, ErrorClass.RMA_SYNC, f"it has a lock on rank {rank} already")
     _open(window, Opened.LOCK)
     window.reachable.add(rank)
+    if kind == _ALONE:
+        window.locked_alone.add(rank)
     if not (promises & _NO_CHECK or rank == PROC_NULL):
         origin.lock(window, [rank], kind == _ALONE)
 
@@ -140,6 +142,7 @@ def win_unlock(rank: int, window: Window) -> None:
     _require_epoch(window, Opened.LOCK)
     origin.unlock(window, [_locked(window, rank)])
     window.reachable.discard(rank)
+    window.locked_alone.discard(rank)
     if not window.reachable:
         window.epoch = None
 

@@ -19,6 +19,7 @@ from emu.integrations.mpi.buffers import Data, TypedBuffer
 from emu.integrations.mpi.chapters.collectives import barrier
 from emu.integrations.mpi.chapters.files import require_same_size_outside
 from emu.integrations.mpi.chapters.packing import record_of
+from emu.integrations.mpi.checks.calls import Sides, watch
 from emu.integrations.mpi.constants import ErrorClass
 from emu.integrations.mpi.errors import MpiError, require
 from emu.integrations.mpi.file import MpiFile, failing_as_mpi
@@ -119,9 +120,11 @@ def _blocking(way: Way, file: MpiFile, *arguments: Any) -> MpiStatus:
     return complete(file.comm, way(file, *arguments))
 
 
-def _immediate(way: Way, file: MpiFile, *arguments: Any) -> MpiRequest:
-    request = MpiRequest(file.comm, partial(way, file, *arguments), receives=False)
-    return request.start()
+def _immediate(name: str, way: Way, file: MpiFile, *arguments: Any) -> MpiRequest:
+    request = MpiRequest(file.comm, partial(way, file, *arguments), receives=False).start()
+    sides = Sides(written=arguments[-1:]) if "read" in name else Sides(arguments[-1:])
+    request.watch = watch(name, sides, 0)  # its bytes have moved already, where a real library's may not have
+    return request
 
 
 def _begin(way: Way, file: MpiFile, *arguments: Any) -> None:
@@ -138,7 +141,9 @@ def _end(file: MpiFile, buffer: Ignored) -> StatusValue | None:
 def _offer(name: str, form: Callable[..., Any], way: Way, result: Any) -> None:
     offset = {"offset": Long} if "_at" in name else {}
     parameters = {"file": MpiFile, **offset, "buffer": Data}
-    FUNCTIONS[c_name(f"file_{name}")] = partial(MpiFunction, partial(form, way), parameters, result)
+    title = c_name(f"file_{name}")
+    run = partial(form, title, way) if form is _immediate else partial(form, way)
+    FUNCTIONS[title] = partial(MpiFunction, run, parameters, result)
 
 
 for _verb, _transfer in (("read", _read), ("write", _write)):

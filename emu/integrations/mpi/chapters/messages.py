@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from emu.integrations.mpi import process
 from emu.integrations.mpi.abi import either
 from emu.integrations.mpi.buffers import Data, TypedBuffer
-from emu.integrations.mpi.checks.calls import is_clear, watches
+from emu.integrations.mpi.checks.calls import Sides, is_clear, watch, watches
 from emu.integrations.mpi.checks.types import signature
 from emu.integrations.mpi.communicator import PREDEFINED_COMMS, SELF, MpiComm
 from emu.integrations.mpi.constants import ANY_SOURCE, ANY_TAG, PROC_NULL, STATUS_IGNORE, TAG_UB, ErrorClass
@@ -281,4 +281,6 @@ def mrecv(data: Data, place: Handles[MatchedMessage]) -> StatusValue:
 @function
 def imrecv(data: Data, place: Handles[MatchedMessage]) -> MpiRequest:
     comm, steps = _take(data, place)
-    return MpiRequest(comm, lambda: steps, receives=True).start()
+    request = MpiRequest(comm, lambda: steps, receives=True)
+    request.new_watch = lambda: watch("MPI_Imrecv", Sides(written=[data]), 0)
+    return request.start()

@@ -131,7 +131,7 @@ def win_free(handle: Handles[Window]) -> None:
     require(window.exposure is None, ErrorClass.RMA_SYNC, "the epoch of MPI_Win_post is still open")
     delete_attributes(window)
     close(window)
-    checks.freed(window.comm)
+    checks.cleared(window.comm)
     del target.WINDOWS[window.key]
     target.listen()
     polling.forget(window)

@@ -15,7 +15,7 @@ from emu.integrations.mpi.predefined import BYTE
 from emu.mistakes.buffers import Watch, is_mapped
 from emu.mistakes.regions import Region
 from emu.mistakes.rule import Mistake
-from emu.mistakes.windows import NO_FENCE, Accessed, Completed, Effect, Freed
+from emu.mistakes.windows import UNDER_LOCK, Accessed, Cleared, Completed, Effect
 
 _MOST_RUNS = 4096  # an access with more is too costly to tell of
 _reached: set[tuple[str, int]] = set()  # each window and target with accesses to complete
@@ -23,7 +23,8 @@ _reached: set[tuple[str, int]] = set()  # each window and target with accesses t
 
 def accessed(
     comm: MpiComm,
-    fence: int,
+    epoch: int,
+    is_exclusive: bool,
     target: int,
     place: TypedBuffer,
     is_atomic: bool,
@@ -49,9 +50,9 @@ def accessed(
         and (region := calls.region_of(place)).as_runs().shape[1] <= _MOST_RUNS
     ):
         checksum = watch.checksums.get(watch.buffers[0], 0) if effect is Effect.PUT else 0
-        stays_open = fence != NO_FENCE or not into
+        stays_open = epoch != UNDER_LOCK or not into
         _reached.add((comm.context, target))
-        where = (comm.context, comm.members[target], fence)
+        where = (comm.context, comm.members[target], epoch, is_exclusive)
         process.world.remark(Accessed(*where, effect, region, checksum, stays_open, watch.site))
     return watch
 
@@ -62,9 +63,9 @@ def completed(comm: MpiComm, targets: Iterable[int]) -> None:
         process.world.remark(Completed(comm.context, tuple(comm.members[target] for target in reached)))
 
 
-def freed(comm: MpiComm) -> None:
+def cleared(comm: MpiComm) -> None:
     _reached.difference_update((comm.context, target) for target in range(comm.size))
-    process.world.remark(Freed(comm.context))
+    process.world.remark(Cleared(comm.context))
 
 
 def check_memory(address: int, size: int) -> None:

@@ -68,9 +68,9 @@ def finish_locally(window: Window, targets: Iterable[int]) -> None:
 def flush(window: Window, targets: Iterable[int]) -> None:
     """The targets have served all that they were sent."""
     targets = list(targets)
-    checks.completed(window.comm, targets)
     _ask(window, [to for to in targets if to in window.unconfirmed], Action.FLUSH)
     finish_locally(window, targets)
+    checks.completed(window.comm, targets)
 
 
 def lock(window: Window, targets: Iterable[int], alone: bool) -> None:
@@ -82,7 +82,6 @@ def lock(window: Window, targets: Iterable[int], alone: bool) -> None:
 
 def unlock(window: Window, targets: Iterable[int]) -> None:
     targets = list(targets)
-    checks.completed(window.comm, targets)
     for to in (to for to in targets if to in window.locked):
         if to in window.unconfirmed:
             _ask(window, [to], Action.UNLOCK)

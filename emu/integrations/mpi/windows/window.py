@@ -57,6 +57,7 @@ class Window(MpiObject, null=Known(0x20000000, "mpi_win_null", 0), noun="window"
     reachable: set[int] = field(default_factory=set)  # under MPI_Win_start and MPI_Win_lock
     unposted: set[int] = field(default_factory=set)  # of those, the ones not yet heard to have posted
     locked: set[int] = field(default_factory=set)  # where it holds a lock that it asked for
+    locked_alone: set[int] = field(default_factory=set)  # where its lock is exclusive, asked for or not
     locks_on_use: bool = False
     under_way: defaultdict[int, list[MpiRequest]] = field(default_factory=lambda: defaultdict(list))
     unconfirmed: set[int] = field(default_factory=set)  # they may not have served all that they were sent
