@@ -14,6 +14,7 @@ from emu.runtime.protocol import JobOrder, Ready
 from emu.runtime.rank.agent import Agent
 from emu.runtime.rank.host import run_job
 from emu.runtime.rank.progress import Progress
+from emu.runtime.rank.stand_in import stand_in
 from emu.runtime.rank.switch import act_as_switch
 from emu.transports.channel import Channel
 from emu.transports.outbox import Outbox
@@ -37,7 +38,7 @@ def serve(rank: int, ranks: int, folder: str, signals: Signals, outbox: Outbox) 
     agents: list[Agent] = []
     loop.handlers[JobOrder] = lambda *order: agents.append(Agent(loop, JobOrder(*order)))
     loop.channel.send(Ready(rank, os.getpid()))
-    threading.Thread(target=loop.stand_in.serve, name="emu-progress", daemon=True).start()
+    threading.Thread(target=stand_in, args=(loop, ranks), name="emu-progress", daemon=True).start()
     while True:
         with loop:
             loop.run_until(lambda: agents)

@@ -39,7 +39,6 @@ from emu.runtime.protocol import (
     Stamp,
 )
 from emu.runtime.rank.post_office import PostOffice
-from emu.runtime.rank.stand_in import StandIn
 from emu.runtime.steps import Part
 from emu.transports.channel import Channel
 from emu.transports.clock import Clock, shared_bytes, shared_number
@@ -66,6 +65,16 @@ class Core:
     free_since: Stamp = UNPACED
 
 
+@dataclass(slots=True)
+class Duty:
+    """Of the thread that stands in."""
+
+    off: bool = True
+    on: threading.Event = field(default_factory=threading.Event)
+    at_once: threading.Event = field(default_factory=threading.Event)
+    report_work: Callable[[], None] = lambda: None  # of users' code that is still running
+
+
 class Progress(PostOffice):
     """Use it inside `with`, which holds its lock."""
 
@@ -87,7 +96,7 @@ class Progress(PostOffice):
         self.running: dict[int, Any] = {}  # the Lanes of each call
         self.reports: list[Any] = []  # for the parent
         self.paced = False
-        self.stand_in = StandIn(self, ranks)
+        self.duty = Duty()
         self.patience = -1  # in milliseconds, for a poll with nothing to report
         self.handlers: dict[type, Callable[..., None]] = {
             Attach: self._attach,
@@ -135,10 +144,11 @@ class Progress(PostOffice):
                 or self.paced
             ):
                 self._flush_early()
-            if self.stand_in.off_duty and not self.inside:
-                self.stand_in.call_up()
+            if self.duty.off and not self.inside:
+                self.duty.off = False
+                self.duty.on.set()
             if self._signals.unsent or (self.paced and self.running):
-                self.stand_in.needed.set()
+                self.duty.at_once.set()
         finally:
             self.lock.release()
 

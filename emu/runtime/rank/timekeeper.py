@@ -44,7 +44,7 @@ class Timekeeper:
         loop.handlers |= {Answer: self._answers.__setitem__, Fail: self._fail}
         self.has_turn = False  # no other rank may get ahead of it before its next call
         self._long_work = 0.0  # the longest stretch between two calls lately
-        loop.paced, loop.stand_in.report_work = False, self._report_work
+        loop.paced, loop.duty.report_work = False, self._report_work
 
     def __enter__(self) -> None:
         self.untimed.enter(monotonic())
@@ -128,7 +128,7 @@ class Timekeeper:
         now = self.ask((), None, 0.0, "").now
         self._long_work *= _FADING
         if self._long_work > _WORTH_REPORTING:
-            self.loop.stand_in.needed.set()
+            self.loop.duty.at_once.set()
         return now
 
     def _report_work(self) -> None:
