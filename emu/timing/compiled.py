@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 from emu.common.collector import without_collector
@@ -29,26 +27,14 @@ INTERPRETED = Loops(events.advance, events.arrive, plain)
 
 # Loading Numba and the cached loop takes about as long as interpreting this many operations.
 WORTH_COMPILING = 40_000
-_PATIENCE = 4  # compiling it for the first time takes over ten times as long as that
-_operations, _factor = 0, 1
-
-
-@contextmanager
-def sparing_a_first_run() -> Iterator[None]:
-    """For real ranks, which take most of the time anyway: compile for the first time only for much work."""
-    global _factor
-    _factor = 1 if any(Path(events.__file__).parent.glob("__pycache__/events.advance*.nbi")) else _PATIENCE
-    try:
-        yield
-    finally:
-        _factor = 1
+_operations = 0
 
 
 def note_work(operations: int) -> bool:
     """Count operations over all timers of this process, and say whether to compile from now on."""
     global _operations
     _operations += operations
-    return _operations > WORTH_COMPILING * _factor
+    return _operations > WORTH_COMPILING
 
 
 def loops(tables: events.Tables) -> Loops:
