@@ -17,7 +17,9 @@ from emu.software.cores import HOST_CORE
 from emu.software.protocols import ProtocolCosts
 
 _LABEL = 0.8  # NCCL's tables give what a channel reaches where a link reaches this share of its label
+_PAIR = 0.87  # of that, for only two GPUs: their fewer channels do not fill all the links to a switch
 _HIDDEN_PEERS = 8  # the host prepares so many sends in the time that the launch takes anyway
+_PCIE = 64e9  # no GPU's link is faster without NVLink
 _UNDER_A_LEAF, _MOST_COLLIDING = 8, 64  # nodes: between these, ever more of the routes share links
 
 
@@ -61,6 +63,8 @@ def tariff_of(schedule: Schedule, machine: Machine, precision: Precision) -> Tar
             start += costs.peer * max(int(sends) - _HIDDEN_PEERS, 0)
         local_share = min(protocol.rate / core, 1.0)
         link_share *= min(costs.link_share, protocol.rate / (protocol.link or _gpu_link(machine)) / _LABEL)
+        if schedule.layout.ranks == 2 and not machine.software.ideal and _has_nvswitch(machine):
+            link_share *= _PAIR
         network_share *= min(costs.network_share, protocol.rate / protocol.rails / _nic(machine))
     factors = own.sync_factor, own.latency_factor, own.in_place
     return Tariff(
@@ -113,6 +117,11 @@ def _gpu_link(machine: Machine) -> float:
     stated = [level.link_bandwidth for level in machine.inside.levels if level.name == "gpu"]
     rate = float(np.max(stated[0])) if stated and stated[0] else float(machine.core_bandwidth.max())
     return max(rate, (machine.settings.rated or {}).get("gpu_link_bandwidth", 0.0))
+
+
+def _has_nvswitch(machine: Machine) -> bool:
+    on_a_switch = any(level.name == "gpu" and level.wiring == "switch" for level in machine.inside.levels)
+    return on_a_switch and _gpu_link(machine) > _PCIE
 
 
 def _nic(machine: Machine) -> float:
