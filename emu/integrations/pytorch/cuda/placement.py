@@ -44,7 +44,7 @@ def patch_requests() -> None:
     factories = [each.__name__ for each in torch.utils._device._device_constructors()]
     for name in (*factories, *_LIKE, "normal"):
         plain: Any = getattr(torch, name, None)
-        if plain is getattr(torch._C._VariableFunctions, name, False):
+        if plain and plain == getattr(torch._C._VariableFunctions, name, None):
             setattr(torch, name, wrapped := _resolving(plain))
             torch.jit._builtins._register_builtin(wrapped, f"aten::{name}")
     for name in _NEW:
