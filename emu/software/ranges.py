@@ -33,7 +33,7 @@ SPREADS = {
 }
 # For compute that was priced on a GPU: the 5th and the 95th percentile of measured over predicted, among
 # published training steps whose source was left out of the fit. Other compute is taken as given.
-PRICE_SPREAD = 0.83, 1.43
+PRICE_SPREAD = 0.79, 1.52
 _ROOTED = (
     2.0  # a loop of calls with a root can be this much faster still, since one starts before the last ends
 )
