@@ -48,6 +48,10 @@ class Overlap:
     common: Region
     before: bytes = b""  # just before this call stores its result
 
+    @property
+    def kind(self) -> tuple[int, int, bool]:
+        return self.common.start, self.common.stop, self.theirs.is_read
+
 
 @dataclass(eq=False, slots=True)
 class Watch:
@@ -64,6 +68,11 @@ class Watch:
 
     def __str__(self) -> str:
         return f"{self.name} at {self.site}"
+
+    def note(self, overlap: Overlap) -> None:
+        """Each costs a look at its bytes, so one stands for all that are alike."""
+        if len(self.overlaps) < _MOST_RIVALS and all(each.kind != overlap.kind for each in self.overlaps):
+            self.overlaps.append(overlap)
 
 
 class Watches:
@@ -137,9 +146,9 @@ class Watches:
         for (rival, theirs), common in islice(self.rivals(buffer.region, buffer.is_written), _MOST_RIVALS):
             if buffer.is_written:
                 rival.checksums.pop(theirs, None)
-                watch.overlaps.append(Overlap(rival, theirs, buffer, common))
-            if theirs.is_written and len(rival.overlaps) < 2 * _MOST_RIVALS:
-                rival.overlaps.append(Overlap(watch, buffer, theirs, common))
+                watch.note(Overlap(rival, theirs, buffer, common))
+            if theirs.is_written:
+                rival.note(Overlap(watch, buffer, theirs, common))
                 buffer.is_copied_at_once = False  # it may come too late even so
             is_shared |= theirs.is_written
         return is_shared
