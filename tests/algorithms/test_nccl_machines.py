@@ -117,7 +117,9 @@ def test_the_declared_symmetry_holds(monkeypatch, cluster, each, collective):
 
 @pytest.mark.parametrize("clock", ["virtual", "wall"])
 def test_real_ranks_use_a_meshs_links_at_once(clock):
-    scenario = {"cluster": gpus(4, 0.03, wiring="mesh") | {"nodes": 1, "ranks_per_node": 4}}
+    scenario = {
+        "cluster": gpus(4, 0.03, wiring="mesh") | {"nodes": 1, "ranks_per_node": 4, "library": "none"}
+    }
     scenario["all_to_all"] = {"algorithm": "rccl", "size": "4 MiB"}
     (row,) = emu.run(scenario | {"run": {"clock": clock, "iterations": 1}})
     assert row.correct

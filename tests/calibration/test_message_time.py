@@ -66,7 +66,7 @@ def test_a_preset_is_its_values_and_explicit_keys_win(name):
     def time(cluster):
         return emu.predict({"cluster": {"nodes": 2} | cluster})[0].time_s
 
-    values, slow = PRESETS[name].values, {"bandwidth": "1 Gbit/s"}
+    values, slow = PRESETS[name].values, {"bandwidth": "1 Gbit/s", "core_bandwidth": "100 MB/s"}
     assert time({"preset": name.upper()}) == time(values) != time({})
     assert time({"preset": name} | slow) == time(values | slow) > time(values)
 
