@@ -165,6 +165,6 @@ def _shape(shape: Any, nodes: int) -> tuple[int, ...]:
     if prod(sizes) != nodes:
         raise ScenarioError(
             f"the product of shape {list(sizes)} is {prod(sizes)}, but the call has {nodes} "
-            f"node{'s' * (nodes > 1)}. Make them equal, or leave shape out to have it tuned."
+            f"node{'s' if nodes > 1 else ''}. Make them equal, or leave shape out to have it tuned."
         )
     return sizes

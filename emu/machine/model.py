@@ -213,9 +213,11 @@ class Machine:
 
     def heading(self) -> str:
         sizes = self.layout.sizes
-        shape = f"{len(sizes)} node{'s' * (len(sizes) > 1)} × {sizes[0]} rank{'s' * (sizes[0] > 1)}"
+        shape = (
+            f"{len(sizes)} node{'s' if len(sizes) > 1 else ''} × {sizes[0]} rank{'s' if sizes[0] > 1 else ''}"
+        )
         if len(set(sizes)) > 1:
-            listed = ", ".join(map(str, sizes[:8])) + ", ..." * (len(sizes) > 8)
+            listed = ", ".join(map(str, sizes[:8])) + (", ..." if len(sizes) > 8 else "")
             shape = f"{len(sizes)} nodes with [{listed}] ranks per node"
         if self.inside.levels:
             shape += f" ({' × '.join(map(_in_words, self.inside.levels))})"

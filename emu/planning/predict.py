@@ -79,8 +79,8 @@ def _describe_rounds(result: Result, plan: Plan) -> None:
 
 def _describe_folding(result: Result, plan: Plan) -> None:
     if not plan.folded:
-        result.symmetry = "every rank was timed" + f", since {plan.unfolded_since}" * bool(
-            plan.unfolded_since
+        result.symmetry = "every rank was timed" + (
+            f", since {plan.unfolded_since}" if plan.unfolded_since else ""
         )
         return
     copies, nodes, doubts = plan.schedule.copies, plan.schedule.layout.nodes, plan.folded.doubts

@@ -71,7 +71,7 @@ def tune(
         warnings |= dict.fromkeys(standings.warnings(f"To widen it, add --budget {10 * budget}."))
         enough = 0
         for seconds, algorithm, choice in standings.ranking:
-            label = algorithm.label + f" on {precision.wire.name}" * (len(precisions) > 1)
+            label = algorithm.label + (f" on {precision.wire.name}" if len(precisions) > 1 else "")
             contender = Contender(seconds, replace(asked, algorithm=algorithm.settled(choice)), label)
             if limit:
                 contender = contender._replace(errors=_errors(contender.spec, conditions, limit))

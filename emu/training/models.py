@@ -81,7 +81,7 @@ def resnet50() -> LayerTable:
             before, side = side, side // 2 if number == 1 and stage > 2 else side
             # Each convolution's inputs for one output, its channels, and its side. A batch norm follows it.
             shapes = [(channels, width, before), (9 * width, width, side), (width, 4 * width, side)]
-            shapes += [(channels, 4 * width, side)] * (number == 1)
+            shapes += [(channels, 4 * width, side)] if number == 1 else []
             parameters = sum((taps + 2) * out for taps, out, _ in shapes)
             multiplies = sum(taps * out * at**2 for taps, out, at in shapes)
             kept = sum(out * at**2 for _, out, at in shapes + shapes[:2]) + channels * before**2

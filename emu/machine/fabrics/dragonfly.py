@@ -112,7 +112,7 @@ class Dragonfly(Multipath):
     def describe(self) -> str:
         fabric = self.fabric
         rate = show_rate(fabric.global_bandwidth or self.bandwidth.max())
-        nodes = f"{fabric.nodes_per_switch} node" + "s" * (fabric.nodes_per_switch > 1)
+        nodes = f"{fabric.nodes_per_switch} node" + ("s" if fabric.nodes_per_switch > 1 else "")
         return self.described(
             f"dragonfly of {self.groups} groups × {self.size} switches × {nodes}, "
             f"{fabric.global_links} × {rate} between two groups"

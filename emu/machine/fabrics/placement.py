@@ -46,5 +46,7 @@ def place(fabric: FabricSettings, nodes: int | None, room: int | None) -> np.nda
 def whereabouts(fabric: FabricSettings, nodes: int, room: int | None) -> str:
     """For a heading: where the job sits, and whether it is alone."""
     how = fabric.placement if isinstance(fabric.placement, str) else "placed as listed"
-    text = f", {how} among {room} nodes" if room and room > nodes else f", {how}" * (how != "packed")
-    return text + ", with other traffic" * any(fabric.left(tier) < 1 for tier in fabric.tiers_of_links)
+    text = f", {how} among {room} nodes" if room and room > nodes else (f", {how}" if how != "packed" else "")
+    return text + (
+        ", with other traffic" if any(fabric.left(tier) < 1 for tier in fabric.tiers_of_links) else ""
+    )

@@ -40,7 +40,7 @@ def machine_as_html(machine: MachineFacts) -> str:
 
 def _boxes(box: Box) -> str:
     notes = "".join(f" <mark>{text(note)}</mark>" for note in box.notes)
-    inside = f"<div>{''.join(map(_boxes, box.inside))}</div>" * bool(box.inside)
+    inside = f"<div>{''.join(map(_boxes, box.inside))}</div>" if box.inside else ""
     title = f"<b>{text(box.title)}</b> <small>{text(box.ranks)}</small>"
     return f'<div class="part">{title}{notes}{inside}</div>'
 

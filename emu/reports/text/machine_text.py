@@ -22,7 +22,7 @@ MAX_LINES, MAX_LINKS = 24, 40  # of a node's tree of parts; of the list of a gra
 def node_title(machine: MachineFacts, kind: NodeKind) -> str:
     if kind["nodes"] == machine["nodes"]:
         return "Each node" if machine["nodes"] > 1 else "The node"
-    more = f" and {kind['nodes'] - 1:,} more like it" * (kind["nodes"] > 1)
+    more = f" and {kind['nodes'] - 1:,} more like it" if kind["nodes"] > 1 else ""
     return printable(kind["first"]) + more
 
 
@@ -34,7 +34,7 @@ def node_facts(machine: MachineFacts, kind: NodeKind) -> list[tuple[str, str, st
 
 def _facts(machine: MachineFacts, kind: NodeKind) -> list[tuple[str, str, str]]:
     nic, memory, speed = kind["nic_bandwidth"], kind["memory_bandwidth"], kind["cpu_speed"]
-    nics = f"{len(machine['nics'])} × " * (len(machine["nics"]) > 1)
+    nics = f"{len(machine['nics'])} × " if len(machine["nics"]) > 1 else ""
     direct = any(set(link["between"]) == {"node"} for link in machine["network"]["link_kinds"])  # a torus
     facts = [
         (
@@ -48,7 +48,7 @@ def _facts(machine: MachineFacts, kind: NodeKind) -> list[tuple[str, str, str]]:
         ("sending to another node costs", show_time(kind["message_overhead_s"]), "message_overhead"),
         ("signalling in the node costs", show_time(kind["sync_overhead_s"]), "sync_overhead"),
         ("a rank computes", show_speed(kind["flops"]), "flops"),
-        ("relative speed of its cores", f"{speed:g}" * (speed != 1), "cpu_speed"),
+        ("relative speed of its cores", f"{speed:g}" if speed != 1 else "", "cpu_speed"),
         ("ranks are placed", printable(machine["binding"]) * bool(machine["levels"]), "binding"),
     ]
     return [fact for fact in facts if fact[1]]
@@ -86,7 +86,7 @@ def tier_lines(network: NetworkFacts) -> list[str]:
                 far = "" if order[height - 1] in ends else f", down to the tier {min(ends - {tier['name']})}"
                 lines.append(f"  │ {_links(kind)}{far}")
     if latency := network["latency_s"]:
-        lines += [""] * bool(lines) + [
+        lines += ([""] if lines else []) + [
             f"Latency from the first node to others: {span(*map(show_time, latency))}"
         ]
     return list(map(printable, lines))
@@ -101,7 +101,7 @@ def _links(kind: LinkKind) -> str:
 
 def unlisted(machine: MachineFacts) -> list[str]:
     rest = machine["nodes"] - sum(kind["nodes"] for kind in machine["node_kinds"])
-    return [f"Not shown: {counted(rest, 'node')} of still other kinds."] * (rest > 0)
+    return [f"Not shown: {counted(rest, 'node')} of still other kinds."] if rest > 0 else []
 
 
 def _tree(box: Box, lead: str = "", below: str = "") -> Iterator[tuple[str, str, str]]:
