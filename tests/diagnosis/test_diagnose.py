@@ -60,11 +60,10 @@ def test_a_switch_that_does_not_reduce_is_found_even_inside_the_range(log):
 
 
 def test_a_bad_binding_is_found(log):
-    cluster = {"preset": "archer2"}
-    log_of(log, cluster, {"binding": "cyclic"}, [(1, 32)], "all_gather", [4**power for power in range(6, 13)])
-    assert {"cluster.binding": "cyclic"} in [
-        cause["set"] for cause in emu.diagnose({"cluster": cluster}, log).causes[:3]
-    ]
+    cluster = {"preset": "archer2", "binding": "spread"}  # packed, 16 ranks share one of the eight memories
+    log_of(log, cluster, {"binding": "packed"}, [(1, 16)], sizes=[256, 2**23, 2**24, 2**25])
+    causes = emu.diagnose({"cluster": cluster}, log).causes
+    assert {"cluster.binding": "packed"} in [cause["set"] for cause in causes[:3]]
 
 
 @pytest.mark.parametrize(("cluster", "shapes"), [(GPUS, None), (CPUS, None), ({"nodes": 2}, [(4, 2)])])
