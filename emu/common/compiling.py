@@ -1,16 +1,16 @@
 """Compiles a loop that is written once, in plain Python, when there is enough work to pay for loading Numba.
 
-Such a loop takes only numbers, arrays and named tuples of them. It allocates nothing, and calls only
-functions of its own module.
+Such a loop takes only numbers, arrays and named tuples of them. It allocates nothing. It calls functions by
+their bare names, and takes them and its constants from its own folder.
 """
 
 from __future__ import annotations
 
-import importlib.util
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from pickle import UnpicklingError
 from types import FunctionType
 from typing import Any, TypeVar
@@ -27,20 +27,28 @@ _NOT_KEPT = (
 
 def compiled(loop: Loop) -> Loop:
     """The loop as machine code. Its first call compiles it, or loads it from Numba's cache."""
-    return _entry(loop.__module__, loop.__name__)
+    return _entry(loop)
 
 
 @cache
-def _entry(module: str, name: str) -> Any:
-    return kept_on_disk(_second_copy(module)[name].py_func, **_OPTIONS)
+def _entry(loop: FunctionType) -> Any:
+    return kept_on_disk(_twin(loop), **_OPTIONS)
 
 
 def kept_on_disk(function: Callable[..., Any], **options: Any) -> Any:
-    """As `numba.njit(cache=True)`, but it says when it compiles, and goes on if the cache cannot be used."""
+    """As `numba.njit(cache=True)`, but it says when it compiles, and goes on if the cache cannot be used.
+
+    Numba watches only the function's own file. Here a change anywhere in its folder makes the cache stale.
+    """
     import numba
     from numba.core.caching import FunctionCache
 
     class Cache(FunctionCache):
+        def __init__(self, function: Callable[..., Any]) -> None:
+            super().__init__(function)
+            folder = Path(function.__code__.co_filename).parent
+            self._cache_file._source_stamp = (self._cache_file._source_stamp, _digest(folder))
+
         def load_overload(self, *arguments: Any) -> Any:
             # Numba first imports all that it could compile, scipy's solvers too. That takes longer than
             # the rest of loading, and only code that allocates has a use for it.
@@ -66,20 +74,29 @@ def kept_on_disk(function: Callable[..., Any], **options: Any) -> Any:
 
 
 @cache
+def _digest(folder: Path) -> str:
+    from hashlib import sha256
+
+    sources = sorted(folder.glob("[!.]*.py"))  # an editor's hidden locks may lead nowhere
+    return sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+
+
+@cache
 def _say(text: str) -> None:
     print(f"emu: {text}", file=sys.stderr, flush=True)
 
 
+def _twin(function: FunctionType) -> FunctionType:
+    """A copy whose callees Numba inlines, so that the function itself stays plain Python."""
+    names = dict(function.__globals__)
+    for name in function.__code__.co_names:
+        if isinstance(names.get(name), FunctionType):
+            names[name] = _inlined(names[name])
+    return FunctionType(function.__code__, names, argdefs=function.__defaults__)
+
+
 @cache
-def _second_copy(module: str) -> dict[str, Any]:
-    """A copy of the module whose functions Numba inlines, so that the first copy stays plain Python."""
+def _inlined(function: FunctionType) -> Any:
     import numba
 
-    spec = importlib.util.spec_from_file_location(f"{module}_compiled", sys.modules[module].__file__)
-    assert spec and spec.loader
-    copy = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(copy)
-    for name, function in list(vars(copy).items()):
-        if isinstance(function, FunctionType) and function.__module__ == spec.name:
-            setattr(copy, name, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
-    return vars(copy)
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(_twin(function))

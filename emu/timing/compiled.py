@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from emu.common.collector import without_collector
 from emu.common.compiling import compiled
-from emu.timing import events
+from emu.timing.events import Tables, lanes
 
 
 class Loops(NamedTuple):
@@ -15,15 +15,15 @@ class Loops(NamedTuple):
 
     advance: Callable[[Any, float, bool], int]
     arrive: Callable[[Any, int, int, float], None]
-    prepare: Callable[[events.Tables], Any]
+    prepare: Callable[[Tables], Any]
 
 
-def plain(tables: events.Tables) -> events.Tables:
+def plain(tables: Tables) -> Tables:
     """Plain Python reads a memoryview's cells several times faster than an array's."""
-    return events.Tables(*(table.data for table in tables))
+    return Tables(*(table.data for table in tables))
 
 
-INTERPRETED = Loops(events.advance, events.arrive, plain)
+INTERPRETED = Loops(lanes.advance, lanes.arrive, plain)
 
 # Loading Numba and the cached loop takes about as long as interpreting this many operations.
 WORTH_COMPILING = 40_000
@@ -37,7 +37,7 @@ def note_work(operations: int) -> bool:
     return _operations > WORTH_COMPILING
 
 
-def loops(tables: events.Tables) -> Loops:
+def loops(tables: Tables) -> Loops:
     """For tables of these types. Numba would otherwise look the types up at each call, which takes 20 µs."""
     with without_collector():
         from numba import types
@@ -45,7 +45,7 @@ def loops(tables: events.Tables) -> Loops:
         from emu.timing import packing
 
         packed = packing.type_of(tables)
-        advance, arrive = (cast(Any, compiled(loop)) for loop in (events.advance, events.arrive))
+        advance, arrive = (cast(Any, compiled(loop)) for loop in (lanes.advance, lanes.arrive))
         return Loops(
             advance.compile((packed, types.float64, types.boolean)),
             arrive.compile((packed, types.int64, types.int64, types.float64)),

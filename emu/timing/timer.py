@@ -15,7 +15,9 @@ from emu.machine.routes import Routes
 from emu.schedule.schedule import END
 from emu.timing import compiled, events
 from emu.timing.costs import Costs
-from emu.timing.events import Tables
+from emu.timing.events import Tables, heap
+from emu.timing.events.lanes import PAUSED
+from emu.timing.events.links import touch
 
 _KEPT_OPERATIONS = 20_000  # the rows of a call up to this size are kept, ready for its next time,
 _PLACES = 8  # with the way to each of so many places in the tables
@@ -197,7 +199,7 @@ class Timer:
 
     def advance(self, until: float = inf) -> tuple[TimedCall, int] | None:
         """Run until a rank finishes a call, and say which; or up to `until`; or until nothing can move."""
-        while (lane := self._advance(self._tables, until, True)) == events.PAUSED:
+        while (lane := self._advance(self._tables, until, True)) == PAUSED:
             pass
         self.now = self._now[0]
         if lane < 0:
@@ -208,7 +210,7 @@ class Timer:
 
     def run(self, until: float = inf) -> None:
         """As `advance`, without stopping for ranks that finish."""
-        while self._advance(self._tables, until, False) == events.PAUSED:
+        while self._advance(self._tables, until, False) == PAUSED:
             pass
         self.now = self._now[0]
 
@@ -233,7 +235,7 @@ class Timer:
 
     def set_capacity(self, link: int, capacity: float) -> None:
         self._plain.room[link, events.CAPACITY] = capacity
-        events.touch(self._plain, link)
+        touch(self._plain, link)
 
     def set_speed(self, rank: int, speed: float) -> None:
         """Make a rank's core run at `speed` times its own rate, the operation that it is in included."""
@@ -250,7 +252,7 @@ class Timer:
             left = self._paused.pop(rank, t.seconds[t.lane[lane, events.AT]])
         if speed == 0:
             self._paused[rank] = left
-        events.schedule(t, lane, self.now + left / speed if speed > 0 else inf)
+        heap.schedule(t, lane, self.now + left / speed if speed > 0 else inf)
 
     def _take_rows(self, count: int) -> slice:
         """The first that are free."""
