@@ -14,9 +14,10 @@ from emu.machine.build import build
 from emu.numerics.precision import Precision
 from emu.scenario.cluster import ClusterSettings
 from emu.schedule.recording import record
-from emu.timing import compiled, events
+from emu.timing import compiled
 from emu.timing.costs import price
-from emu.timing.events import ENDED
+from emu.timing.events import ENDED, pools
+from emu.timing.events.flows import set_rate
 from emu.timing.sharing import max_min
 from emu.timing.timer import Timer
 from tests.algorithms.plans import goal, plan_on
@@ -116,7 +117,7 @@ def start_all(timer, call, time=0.0):
         timer.start(call, rank, time)
 
 
-@pytest.mark.parametrize("crowd", [1, 3, events.CROWD])
+@pytest.mark.parametrize("crowd", [1, 3, pools.CROWD])
 @given(st.integers(0, 2**32), st.integers(2, 24), st.integers(1, 60), st.booleans(), st.booleans())
 def test_the_timer_shares_as_the_plain_solver_does(crowd, seed, nodes, flows, racks, weighted):
     """Against a fluid model that solves everything anew whenever a flow starts or ends."""
@@ -147,7 +148,8 @@ def test_the_timer_shares_as_the_plain_solver_does(crowd, seed, nodes, flows, ra
     for rank, start in enumerate(starts):
         timer.start(call, rank, start)
     turn, link, rate = 100.0 * draw.integers(30), draw.integers(machine.links), draw.choice([0.01, 0.5, 9.0])
-    with patch.multiple(events, CROWD=crowd, PATIENCE=1):
+    eager = {"CROWD": crowd, "PATIENCE": 1}
+    with patch.multiple(pools, **eager), patch.multiple("emu.timing.events.flows", **eager):
         timer.run(turn)
         timer.set_capacity(link, rate)
         timer.run()
@@ -180,10 +182,10 @@ def test_a_change_on_a_crowded_link_does_not_visit_all_its_flows():
     sends, timer = schedule.network_sends, Timer(machine)
     with patch.object(compiled, "note_work", lambda _: False):
         start_all(timer, call := timer.add(price(schedule, machine, Precision(), schedule.count[sends])))
-    with patch.object(events, "set_rate", wraps=events.set_rate) as set_rate:
+    with patch("emu.timing.events.flows.set_rate", wraps=set_rate) as counted:
         timer.run()
     assert timer.times(call)[sends, ENDED].max() == pytest.approx(schedule.count[sends].sum() / 1000)
-    assert set_rate.call_count < 400 * 400 / 2 / 4
+    assert counted.call_count < 400 * 400 / 2 / 4
 
 
 def test_compiled_and_plain_give_the_same_bits(monkeypatch):
