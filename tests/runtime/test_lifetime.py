@@ -1,8 +1,10 @@
 """However a run ends, it names the cause and leaves nothing behind."""
 
 import json
+import os
 import resource
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -106,3 +108,15 @@ def test_descriptors():
     assert all(run["correct"] for run in runs_of(command(*quickstart, preexec_fn=few)))
     refused = command(*quickstart, "--set", "cluster.nodes=100", preexec_fn=few)
     assert refused.returncode == 2 and "limit is 256" in refused.stderr and "ulimit -n" in refused.stderr
+
+
+def test_the_segment_that_an_openmp_runtime_made_for_a_rank_is_removed():
+    def register(comm):
+        path = Path(f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}")
+        path.write_bytes(b"as LLVM's OpenMP does")
+        return path
+
+    with emu.Cluster(nodes=2) as cluster:
+        paths = cluster.run(register)
+        assert all(path.exists() for path in paths)
+    assert not any(path.exists() for path in paths)

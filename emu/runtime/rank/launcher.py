@@ -145,6 +145,7 @@ class Launcher:
             if not pid:
                 return
             if pid in self.ranks:
+                _unregister_openmp(pid)
                 self.channel.send(Exited(self.ranks.pop(pid), os.waitstatus_to_exitcode(status)))
             for group in [group for group, pids in self.groups.items() if pid in pids]:
                 self.groups[group].remove(pid)
@@ -166,9 +167,16 @@ class Launcher:
         for pid in self.ranks:
             with suppress(OSError):
                 os.waitpid(pid, 0)
+        for pid in (*self.ranks, os.getpid()):
+            _unregister_openmp(pid)
         for name in self.segments:
             unlink(name)
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _unregister_openmp(pid: int) -> None:
+    """LLVM's and Intel's OpenMP keep a segment for each process, which only an orderly exit removes."""
+    unlink(f"__KMP_REGISTERED_LIB_{pid}_{os.getuid()}")
 
 
 def _load(preload: Preload) -> None:
