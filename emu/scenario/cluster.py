@@ -28,12 +28,11 @@ from emu.scenario.fields import (
     reader,
 )
 from emu.scenario.flops import rate, read_flops
-from emu.scenario.levels import Level, read_levels, totals, with_gpu_defaults
-from emu.scenario.presets import PRESETS, preset_name
-from emu.scenario.slurm import with_links_of_hosts
+from emu.scenario.implied import as_made, with_implied
+from emu.scenario.levels import Level, read_levels, totals
+from emu.scenario.presets import preset_name
 from emu.scenario.software import (
     LibraryName,
-    Made,
     Software,
     TransportName,
     gpu_link,
@@ -82,33 +81,6 @@ def _encode_passes(value: Any) -> Any:
         if plain(name) not in WIRE_FORMATS:
             raise ScenarioError(f'there is no wire format "{name}". {nearest(name, WIRE_FORMATS)}')
     return {plain(name): passes for name, passes in value.items()}
-
-
-def with_implied(given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """The table with what its node file, its preset and its GPUs imply, and warnings about that."""
-    preset, warnings = PRESETS.get(plain(str(given.get("preset")))), list[str]()
-    if isinstance(given.get("node_file"), str):
-        from emu.scenario.node_files import with_node_file
-
-        given, warnings = with_node_file(given)
-    values = preset.values | given if preset else given
-    if "memory_bandwidth" in given and isinstance(levels := values.get("levels"), list | tuple):
-        for level in levels:
-            if isinstance(level, Mapping) and "memory_bandwidth" in level:
-                warnings.append(
-                    f"cluster.memory_bandwidth has no effect: the level {level.get('name', '')} has its own"
-                )
-    return with_gpu_defaults(with_links_of_hosts(values)), warnings
-
-
-def as_made(given: dict[str, Any], values: dict[str, Any]) -> Made:
-    """What the preset or the node file says of the GPUs, whatever the scenario then changes."""
-    source: dict[str, Any] = {key: given[key] for key in ("preset", "node_file") if key in given}
-    if not source:
-        return Made()
-    if given.keys() & {"levels", "library"}:
-        values = with_implied(source)[0]
-    return Made(values.get("library"), gpu_link(read_levels(values.get("levels", []))))
 
 
 class ClusterSettings(Section):
