@@ -12,7 +12,8 @@ from emu.common.names import nearest, plain
 from emu.errors import ScenarioError
 from emu.machine.software import in_force
 from emu.scenario import document
-from emu.scenario.cluster import ClusterSettings, with_implied
+from emu.scenario.cluster import ClusterSettings
+from emu.scenario.implied import with_implied
 from emu.scenario.levels import Level
 from emu.scenario.model import Source, blame
 from emu.scenario.node_files import assumed_figures
