@@ -29,7 +29,8 @@ from emu.schedule.symmetry import Symmetry
 from emu.search.context import Choice, Context, Effort
 from emu.timing.compiled import note_work
 from emu.timing.conditions import Conditions
-from emu.timing.costs import Costs, price
+from emu.timing.costs import Costs
+from emu.timing.pricing import price
 from emu.timing.timeline import Timeline, play
 
 if TYPE_CHECKING:  # most predictions prove nothing
