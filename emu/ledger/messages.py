@@ -9,7 +9,7 @@ from emu.planning.plan import Plan
 from emu.planning.planner import Planner
 from emu.scenario.call_spec import CallSpec
 from emu.timing.conditions import Conditions
-from emu.timing.costs import price
+from emu.timing.pricing import price
 
 _KEPT = 1024
 # What a schedule has worked out from its operations alone, whatever their lengths.

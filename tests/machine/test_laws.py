@@ -13,6 +13,7 @@ from emu.planning.bounds import lower_bound
 from emu.planning.what_if import doubled, keys_of, twice_as_good
 from emu.scenario.document import with_cluster_keys
 from emu.timing.conditions import Conditions
+from emu.timing.pricing import repriced
 from emu.timing.timeline import play, time_at
 from tests.algorithms.plans import plan_on
 from tests.machine.clusters import clusters, scaled
@@ -83,7 +84,9 @@ def test_nothing_faster_adds_to_a_messages_own_time(cluster, count, data):
     for key in sorted(set(keys_of(built)) - in_table - {"links"}):
         with suppress(emu.ScenarioError):
             better = build(with_cluster_keys(built.settings, {key: twice_as_good(built, key)}))
-            assert time_at(before.costs.on(better), better, better.capacity) <= before.seconds * (1 + 1e-9)
+            assert time_at(repriced(before.costs, better), better, better.capacity) <= before.seconds * (
+                1 + 1e-9
+            )
     node = data.draw(st.integers(0, cluster["nodes"] - 1))
     on_torus = cluster.get("fabric", {}).get("name") == "torus"  # whose links are all alike
     for key in ["message_overhead"] if on_torus else ["bandwidth", "latency", "message_overhead"]:

@@ -4,7 +4,7 @@ from emu.numerics.precision import Precision
 from emu.scenario.faults import Fault
 from emu.schedule.recording import record
 from emu.timing.conditions import Conditions
-from emu.timing.costs import price
+from emu.timing.pricing import price
 from emu.timing.timeline import play
 from tests.algorithms.plans import goal
 from tests.machine.networks import machine

@@ -15,9 +15,9 @@ from emu.numerics.precision import Precision
 from emu.scenario.cluster import ClusterSettings
 from emu.schedule.recording import record
 from emu.timing import compiled
-from emu.timing.costs import price
 from emu.timing.events import ENDED, pools
 from emu.timing.events.flows import set_rate
+from emu.timing.pricing import price
 from emu.timing.sharing import max_min
 from emu.timing.timer import Timer
 from tests.algorithms.plans import goal, plan_on

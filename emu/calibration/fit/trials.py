@@ -23,6 +23,7 @@ from emu.planning.plan import Plan, context_for, make_plan
 from emu.search.context import Choice
 from emu.timing.conditions import Conditions
 from emu.timing.costs import Costs
+from emu.timing.pricing import repriced
 from emu.timing.timeline import play
 
 THOROUGH, ROUGH, _QUICK = 800_000, 40_000, 200_000  # efforts of one round over all rows
@@ -114,7 +115,7 @@ class Trials:
         """A schedule is recorded again only if its algorithm may now write another."""
         choice, known = self.choice(row), self._timed.get(row)
         if known and choice.trusted and _settled(choice) == _settled(known.plan.choice):
-            return known.plan.costs.on(machine)
+            return repriced(known.plan.costs, machine)
         spec = row.spec()
         spec = replace(spec, algorithm=spec.algorithm.settled(choice))
         plan = make_plan(spec, Conditions(machine, (), 0), proved=False, folds=True)
