@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 from weakref import WeakValueDictionary
 
-from emu.planning.plan import Plan, make_plan
+from emu.planning.choosing import make_plan
+from emu.planning.plan import Plan
 from emu.scenario.call_spec import CallSpec
 from emu.timing.conditions import Conditions
 

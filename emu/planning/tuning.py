@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from emu.errors import ScenarioError
 from emu.numerics.precision import Precision
-from emu.planning.plan import context_for, make_plan
+from emu.planning.choosing import context_for, make_plan
 from emu.planning.rounding import SampledErrors, sample_errors
 from emu.results.parts import Rival
 from emu.scenario.call_spec import CallSpec

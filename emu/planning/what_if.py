@@ -17,7 +17,8 @@ from emu.errors import CapacityError, ScenarioError
 from emu.machine.build import build
 from emu.machine.model import Machine
 from emu.machine.software import figures_in_force
-from emu.planning.plan import Plan, context_for
+from emu.planning.choosing import context_for
+from emu.planning.plan import Plan
 from emu.scenario.document import with_cluster_keys
 from emu.schedule.recording import MAX_OPERATIONS
 from emu.timing.conditions import Conditions
