@@ -4,7 +4,7 @@ import numpy as np
 
 import emu
 from emu.machine.build import build
-from emu.planning.plan import make_plan
+from emu.planning.choosing import make_plan
 from emu.scenario.model import Scenario
 from emu.timing.conditions import Conditions
 

@@ -9,8 +9,8 @@ from published_machines import Published
 
 from emu.machine.build import build
 from emu.planning.bounds import lower_bound
+from emu.planning.choosing import make_plan
 from emu.planning.likely import spent_on
-from emu.planning.plan import make_plan
 from emu.scenario.model import Scenario
 from emu.schedule.schedule import LOAD, RECEIVE_REDUCE
 from emu.software import cores

@@ -17,7 +17,7 @@ from emu.diagnosis.expected import Expected
 from emu.diagnosis.findings import ratio
 from emu.diagnosis.subject import Subject
 from emu.errors import CapacityError, ScenarioError
-from emu.planning.plan import context_for, make_plan
+from emu.planning.choosing import context_for, make_plan
 from emu.results.parts import Cause
 from emu.timing.timeline import play
 

@@ -11,7 +11,7 @@ from emu.calibration.fit.sampling import Run, runs_of, sweeps_of
 from emu.calibration.fit.timings import Timing, seconds_as_measured
 from emu.calibration.trust import mark
 from emu.diagnosis.subject import Subject
-from emu.planning.plan import context_for
+from emu.planning.choosing import context_for
 from emu.planning.predict import new_result, predict
 from emu.results import Result
 from emu.search.context import Choice

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 from emu.errors import CapacityError, EmuError, ScenarioError
 from emu.machine.build import build
 from emu.machine.model import Machine
+from emu.planning.choosing import make_plan
 from emu.planning.likely import range_of_program
-from emu.planning.plan import make_plan
 from emu.planning.predict import describe_plan, new_result, predict
 from emu.results import Record, Result
 from emu.scenario.call_spec import CallSpec

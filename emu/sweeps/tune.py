@@ -7,7 +7,7 @@ from math import inf
 from emu.errors import ScenarioError
 from emu.numerics.formats import WIRE_FORMATS, is_float
 from emu.numerics.precision import Precision
-from emu.planning.plan import context_for
+from emu.planning.choosing import context_for
 from emu.planning.predict import new_result, predict
 from emu.planning.tuning import ErrorLimit, tune
 from emu.results import Result

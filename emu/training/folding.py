@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from emu.planning.plan import Plan, folded_plan
+from emu.planning.choosing import folded_plan
+from emu.planning.plan import Plan
 from emu.planning.planner import Planner
 from emu.scenario.call_spec import CallSpec
 from emu.timing.conditions import Conditions

@@ -3,7 +3,7 @@
 import numpy as np
 
 from emu.machine.build import build
-from emu.planning.plan import make_plan
+from emu.planning.choosing import make_plan
 from emu.scenario.collectives import CallTables
 from emu.scenario.model import Scenario
 from emu.schedule.collectives import COLLECTIVES, Goal

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import emu
 from emu.algorithms.allreduce.fmcc_rt import _choice
 from emu.machine.build import build
-from emu.planning.plan import context_for
+from emu.planning.choosing import context_for
 from emu.scenario.model import Scenario
 from emu.schedule import schedule as ops
 from emu.search.fmcc_model import Estimate, Settings

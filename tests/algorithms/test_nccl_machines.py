@@ -104,7 +104,7 @@ def test_meshes_fill_all_their_nics(collective, nodes):
 @pytest.mark.parametrize(("cluster", "each"), [(MESH, 4), (RACK, 2)])
 @pytest.mark.parametrize("collective", ["allreduce", "all_to_all"])
 def test_the_declared_symmetry_holds(monkeypatch, cluster, each, collective):
-    monkeypatch.setattr("emu.planning.plan._FOLDED_ROW", 0)
+    monkeypatch.setattr("emu.planning.choosing._FOLDED_ROW", 0)
     algorithm = {"name": "nccl", "algorithm": "ring"} if collective == "allreduce" else "nccl"
     cluster = cluster | {"nodes": 6, "ranks_per_node": each}
     folded, whole = (

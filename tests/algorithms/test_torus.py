@@ -76,7 +76,7 @@ def test_bine_sends_less_between_groups_unless_they_are_powers_of_two():
 @pytest.mark.parametrize(("shape", "per_node"), [([8, 4], 1), ([6, 3], 2)], ids=str)
 @pytest.mark.parametrize("name", ["swing", "torus"])
 def test_their_symmetry_holds_on_a_torus(name, shape, per_node, monkeypatch):
-    monkeypatch.setattr("emu.planning.plan._FOLDED_ROW", 0)
+    monkeypatch.setattr("emu.planning.choosing._FOLDED_ROW", 0)
     cluster = {"nodes": prod(shape), "ranks_per_node": per_node, "fabric": {"name": "torus", "shape": shape}}
     scenario = {"cluster": cluster, "allreduce": {"algorithm": name, "count": 4608 * 8}}
     folded, whole = emu.predict(scenario | {"sweep": {"run.symmetry": ["auto", "off"]}})

@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import linprog
 
 import emu
-from emu.planning.plan import context_for
+from emu.planning.choosing import context_for
 from emu.search.registry import Algorithm
 from emu.search.trees.candidates import Grower
 from emu.search.trees.overlay import Overlay, Tree

@@ -9,7 +9,7 @@ import pytest
 from emu import CheckError
 from emu.checker.proof import prove
 from emu.machine.build import build
-from emu.planning.plan import make_plan
+from emu.planning.choosing import make_plan
 from emu.scenario.model import Scenario
 from emu.schedule import schedule as ops
 from emu.schedule.collectives import COLLECTIVES

@@ -216,7 +216,7 @@ def test_the_bound_knows_the_domains(nodes, bound):
     ],
 )
 def test_folded_and_full_times_agree(cluster, algorithm, monkeypatch):
-    monkeypatch.setattr("emu.planning.plan._FOLDED_ROW", 0)
+    monkeypatch.setattr("emu.planning.choosing._FOLDED_ROW", 0)
     scenario = {"cluster": cluster | {"nodes": 8}, "allreduce": {"count": 2**16, "algorithm": algorithm}}
     folded, whole = emu.predict(scenario, {"sweep.symmetry": ["auto", "off"]})
     assert folded.time_s == pytest.approx(whole.time_s, rel=1e-6)

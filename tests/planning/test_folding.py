@@ -8,7 +8,7 @@ import pytest
 
 import emu
 from emu.machine.build import build
-from emu.planning.plan import make_plan
+from emu.planning.choosing import make_plan
 from emu.scenario.call_spec import CallSpec
 from emu.scenario.model import Scenario
 from emu.schedule.symmetry import shifts
@@ -53,7 +53,7 @@ ALGORITHMS = [
 
 @pytest.fixture(autouse=True)
 def small_schedules_fold(monkeypatch):
-    monkeypatch.setattr("emu.planning.plan._FOLDED_ROW", 0)
+    monkeypatch.setattr("emu.planning.choosing._FOLDED_ROW", 0)
 
 
 def both(cluster, collective="allreduce", faults=(), **table):
@@ -141,7 +141,7 @@ def test_what_cannot_be_folded_is_timed_whole_and_says_why(settings, reason):
 
 def test_a_schedule_too_large_to_time_whole_is_approximate_and_says_so(monkeypatch):
     (exact,) = emu.predict({"cluster": {"nodes": 40}, "allreduce": {"count": 4001}})
-    monkeypatch.setattr("emu.planning.plan.MAX_OPERATIONS", 1000)
+    monkeypatch.setattr("emu.planning.choosing.MAX_OPERATIONS", 1000)
     (run,) = emu.predict({"cluster": {"nodes": 40}, "allreduce": {"count": 4001}})
     assert "approximate" in run.warnings[0] and "4,001 elements were timed as 40 equal blocks" in run.symmetry
     assert run.time_s == pytest.approx(exact.time_s, rel=1e-3)
@@ -169,7 +169,7 @@ def test_a_large_timeline_stays_folded_and_says_so(cli, tmp_path, monkeypatch):
         "[cluster]\nnodes = 10\nranks_per_node = 2\n[allreduce]\ncount = 2000"
     )
     for most, tracks in ((10_000, 20), (100, 2)):
-        monkeypatch.setattr("emu.planning.plan._FOLDED_SHOWN", most)
+        monkeypatch.setattr("emu.planning.choosing._FOLDED_SHOWN", most)
         done = cli("predict", tmp_path / "ring.toml", "--html", "page.html", "--trace", "trace.json")
         page, trace = Path("page.html").read_text(), Path("trace.json").read_text()
         assert done.status == 0 and trace.count('"thread_name"') == tracks and "ring.py:" in trace

@@ -23,7 +23,7 @@ PIPELINES = [(name, shape) for name in ("broadcast", "reduce") for shape in ("pi
 @pytest.fixture(scope="module")
 def small_schedules_are_cut():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("emu.planning.plan._WORTH_CUTTING", 0)
+        patch.setattr("emu.planning.builder._WORTH_CUTTING", 0)
         yield
 
 
@@ -89,8 +89,8 @@ def test_a_ring_is_cut_only_if_no_trial_misses_a_slow_hop(differences, cut):
 
 
 def test_past_the_limit_an_unsteady_pipeline_is_extended_with_a_warning(monkeypatch):
-    monkeypatch.setattr("emu.planning.plan._UNSTEADY", 50_000)
-    monkeypatch.setattr("emu.planning.plan._IN_PART", 50_000)
+    monkeypatch.setattr("emu.planning.builder._UNSTEADY", 50_000)
+    monkeypatch.setattr("emu.planning.builder._IN_PART", 50_000)
     algorithm = {"name": "nccl", "algorithm": "nvls_tree"}
     short, whole = both({"preset": "dgx_h100", "nodes": 4}, "allreduce", size="1 GiB", algorithm=algorithm)
     assert "approximate" in short.warnings[-1] and "of 128 rounds" in short.symmetry

@@ -19,7 +19,8 @@ from emu.calibration.fit.timings import Timing, seconds_as_measured
 from emu.calibration.fit.trial import Trial
 from emu.errors import DeadlockError
 from emu.machine.model import Machine
-from emu.planning.plan import Plan, context_for, make_plan
+from emu.planning.choosing import context_for, make_plan
+from emu.planning.plan import Plan
 from emu.search.context import Choice
 from emu.timing.conditions import Conditions
 from emu.timing.costs import Costs
