@@ -41,7 +41,7 @@ if __name__ == "__main__":
             for run in emu.run({"cluster": cluster, "allreduce": {"algorithm": algorithms, "size": size}}):
                 assert run.correct, run
                 gaps.append(abs(gap := run.time_s / run.predicted_s - 1))
-                warned = " (warned)" * bool(run.warnings)
+                warned = " (warned)" if run.warnings else ""
                 print(
                     f"{run.nodes} nodes, {run.ranks} ranks, {size}, {run.label}: "
                     f"{gap:+.1%}, dilation {run.dilation:g}{warned}"

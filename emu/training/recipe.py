@@ -32,7 +32,8 @@ class Recipe:
     @property
     def parameter_bytes(self) -> int:
         """The weight, its gradient, and what the optimiser keeps for it."""
-        velocity = (4 if self.master else self.item_bytes) * bool(self.momentum)
+        state_bytes = 4 if self.master else self.item_bytes
+        velocity = state_bytes if self.momentum else 0
         return self.item_bytes * (2 + (self.update == "kahan")) + 4 * self.master + velocity
 
     @property

@@ -139,4 +139,4 @@ def test_a_test_set_beside_plain_x_and_y_is_used(tmp_path):
 )
 def test_a_doubtful_label_column_is_named(tmp_path, header, taken):
     warnings = load(tmp_path / "own.csv", header + "\n" + "1,0,0\n2,1,1\n" * 2).warnings
-    assert [f'"{taken}" is taken for the labels' in text for text in warnings] == [True] * bool(taken)
+    assert [f'"{taken}" is taken for the labels' in text for text in warnings] == ([True] if taken else [])

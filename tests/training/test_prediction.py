@@ -197,7 +197,7 @@ def test_bad_tables_are_refused(tmp_path, text, cause):
 def test_a_setting_without_bearing_is_named(overrides, said):
     runs = emu.predict({"cluster": {"nodes": 2}, "train": {"model": "resnet50"}}, overrides, workers=1)
     again = emu.predict(runs.as_dict()["scenario"], workers=1)
-    assert [said in text for run in runs for text in run.warnings] == [True] * bool(said)
+    assert [said in text for run in runs for text in run.warnings] == ([True] if said else [])
     assert said or not any(run.warnings for run in again)
 
 

@@ -170,5 +170,5 @@ def _maps(every: list[WinnerMap]) -> Drawing:
         if handles:
             figure.legend(handles, labels, loc="outside lower center", ncols=legend_columns)
 
-    height = sum(heights) + sum(0.5 + 0.25 * bool(each.title) for each in maps) + legend_height
+    height = sum(heights) + sum(0.75 if each.title else 0.5 for each in maps) + legend_height
     return Drawing((width, height), draw, _first(len(maps), len(every), "maps"))

@@ -20,13 +20,15 @@ Places = dict[str, tuple[float, float]]
 def machine_as_html(machine: MachineFacts) -> str:
     network = machine["network"]
     tiers = text("\n".join(machine_text.tier_lines(network)))
-    figures = [_picture(network), figure("Switches and links", "", f"<pre>{tiers}</pre>") * bool(tiers)]
+    figures = [_picture(network), figure("Switches and links", "", f"<pre>{tiers}</pre>") if tiers else ""]
     for title, table in (
         ("Links between sites", machine_text.link_table(network, MAX_LINKS)),
         ("Parts of a node", machine_parts.level_table(machine)),
         *(("Links between parts", table) for table in machine_parts.wiring_tables(machine)),
     ):
-        figures.append(figure(title, "", html_table(table, MAX_LINKS + 1), wide=len(table) > 3) * bool(table))
+        figures.append(
+            figure(title, "", html_table(table, MAX_LINKS + 1), wide=len(table) > 3) if table else ""
+        )
     for kind in machine["node_kinds"]:
         facts = "".join(
             f"<dt>{meaning}</dt><dd>{text(value)} <small>({key})</small></dd>"

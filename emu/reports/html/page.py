@@ -190,9 +190,9 @@ def _details(runs: Runs, names: list[str]) -> str:
 
 def _profile(run: Record) -> str:
     table = columns.profile(run, MAX_BARS)
-    return figure("Time by line", "For the average rank.", html_table(table, MAX_BARS), wide=True) * bool(
-        table
-    )
+    if not table:
+        return ""
+    return figure("Time by line", "For the average rank.", html_table(table, MAX_BARS), wide=True)
 
 
 def _facts(run: Record) -> str:
@@ -210,7 +210,7 @@ def _facts(run: Record) -> str:
     facts |= {f"time of {rival['label']}": show_time(rival["time_s"]) for rival in rivals}
     listed = [*facts.items(), *((k, show(v)[:200]) for k, v in (run.get("parameters") or {}).items())]
     rows = "".join(f"<dt>{text(name)}</dt><dd>{text(value)}</dd>" for name, value in listed[:50])
-    return figure("Figures and parameters", "", f"<dl>{rows}</dl>") * bool(rows)
+    return figure("Figures and parameters", "", f"<dl>{rows}</dl>") if rows else ""
 
 
 def _machines(machines: list[MachineFacts]) -> str:

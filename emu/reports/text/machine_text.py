@@ -49,7 +49,7 @@ def _facts(machine: MachineFacts, kind: NodeKind) -> list[tuple[str, str, str]]:
         ("signalling in the node costs", show_time(kind["sync_overhead_s"]), "sync_overhead"),
         ("a rank computes", show_speed(kind["flops"]), "flops"),
         ("relative speed of its cores", f"{speed:g}" if speed != 1 else "", "cpu_speed"),
-        ("ranks are placed", printable(machine["binding"]) * bool(machine["levels"]), "binding"),
+        ("ranks are placed", printable(machine["binding"]) if machine["levels"] else "", "binding"),
     ]
     return [fact for fact in facts if fact[1]]
 
