@@ -103,12 +103,6 @@ class Conditions:
         """Go on from where a copy has got to."""
         self.now, self.calls, self.faults = other.now, other.calls, other.faults
 
-    def note_corruptions(self, timed: Conditions) -> None:
-        """Which message a `corrupt` fault hits is the timer's choice on both clocks."""
-        for mine, theirs in zip(self.faults, timed.faults, strict=True):
-            if mine.fault.kind == "corrupt":
-                mine.fired = theirs.fired
-
     @property
     def steady(self) -> bool:
         """Whether every call of one schedule takes the same time."""
