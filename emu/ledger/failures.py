@@ -52,7 +52,7 @@ def why_stuck(ledger: Ledger) -> EmuError:
         if gone and all(gone):
             return _left(ledger, gone[0][0], hold.entries[0])
     lines = [f"  rank {rank} is in {_explained(hold)}" for rank, hold in holds[:_SHOWN]]
-    lines += [f"  and {len(holds) - _SHOWN} more"] * (len(holds) > _SHOWN)
+    lines += [f"  and {len(holds) - _SHOWN} more"] if len(holds) > _SHOWN else []
     return DeadlockError(
         "\n".join(["deadlock: every rank that is left waits for another:", *lines]), holds[0][0]
     )
@@ -95,7 +95,7 @@ def check_nothing_is_left(ledger: Ledger, freed: Collection[tuple[Communicator, 
 
 def _missing(entry: Entry) -> Iterator[int]:
     if entry.call and entry.form.name == SEND:
-        yield from [entry.form.target] * (len(entry.call.entries) == 1)
+        yield from [entry.form.target] if len(entry.call.entries) == 1 else []
     elif entry.call:
         present = {other.rank for other in entry.call.entries if other.entered is not None}
         yield from (rank for rank in entry.call.members if rank not in present)
@@ -113,9 +113,8 @@ def _explained(hold: Hold) -> str:
         return f"{entry}, which waits for its receive: it is synchronous, or above the eager limit"
     if not (missing := list(_missing(entry))):
         return f"{entry}, which all its ranks have entered"
-    return (
-        f"{entry}, which rank{'s' * (len(missing) > 1)} {', '.join(map(str, missing[:_SHOWN]))} did not enter"
-    )
+    who = "ranks" if len(missing) > 1 else "rank"
+    return f"{entry}, which {who} {', '.join(map(str, missing[:_SHOWN]))} did not enter"
 
 
 def _left(ledger: Ledger, rank: int, other: Entry) -> RankLeftError:

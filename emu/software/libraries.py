@@ -67,16 +67,16 @@ _NCCL = Library(
 _RCCL = _NCCL._replace(
     call_overhead=12 * US, handshake=2.2 * US, sync_overhead=800 * NS, link_share=48 / 64, habits=Habits()
 )
-# Estimates. A call is handed to a thread, and every message crosses a socket, inside a node too, where the
-# kernel copies it twice. benchmarks/library_costs.py measures the same figures on a host.
+# A call is handed to a thread, and every message crosses a socket, inside a node too. Measured on one host by
+# benchmarks/library_costs.py, except `message_overhead`, which is an estimate.
 _GLOO = Library(
-    call_overhead=30 * US,
+    call_overhead=35 * US,
     message_overhead=10 * US,
     handshake=0,
-    sync_overhead=20 * US,
+    sync_overhead=41 * US,
     copy_overhead=_MPI.copy_overhead,
     link_share=1,
-    passes=3,
+    passes=1,
     habits=Habits(copy_rate=HOST_CORE),
     transport="tcp",
 )

@@ -20,7 +20,7 @@ class Logs:
     def nccl(times, nodes=2, each=2, *, old=False, name="all_reduce_perf", device="H100", wrong=0):
         """`times` maps sizes to microseconds. `old` gives the twelve columns of 2021, without a name."""
         ranks, gathers = nodes * each, name in ("all_gather_perf", "reduce_scatter_perf")
-        lines = [f"# Collective test starting: {name}"] * (not old)
+        lines = [f"# Collective test starting: {name}"] if not old else []
         lines += ["# nThread 1 nGpus 1 minBytes 8 maxBytes 1024 step: 2(factor)", "#", "# Using devices"]
         group, root = ("", "") if old else (" Group  0", "      -1")
         for rank in range(ranks):
@@ -53,9 +53,10 @@ class Logs:
         lines += ["# MPI_Datatype for reductions    :   MPI_FLOAT", "# Allreduce"]
         for name, times in tables.items():
             lines += ["#-----", f"# Benchmarking {name} ", f"# #processes = {ranks} "]
-            lines += [f"# ( {waiting} additional processes waiting in MPI_Barrier)"] * bool(waiting)
+            lines += [f"# ( {waiting} additional processes waiting in MPI_Barrier)"] if waiting else []
             lines.append(
-                "#bytes " * (name != "Barrier") + "#repetitions  t_min[usec]  t_max[usec]  t_avg[usec]"
+                ("#bytes " if name != "Barrier" else "")
+                + "#repetitions  t_min[usec]  t_max[usec]  t_avg[usec]"
             )
             lines += [f"{size or '':>9} 1000 {t / 2:9.2f} {t * 2:9.2f} {t:9.2f}" for size, t in times.items()]
         return "\n".join([*lines, ""])

@@ -6,6 +6,7 @@ from statistics import fmean
 import pytest
 
 import emu
+from emu.gpu.prices import SUSTAINED
 from emu.machine.build import build
 from emu.reports.sentences import sentence
 from emu.scenario.model import Scenario
@@ -214,7 +215,8 @@ def test_a_gpu_pays_the_price_of_its_operators_in_their_format():
         return run.compute_s, 3 * 8 * sum(layer["forward_flops"] for layer in run.layers)
 
     (wide, operations), (narrow, _) = compute({}), compute({}, precision="mixed")
-    assert 0.3 < operations / narrow / 989e12 < 0.75 and 1.5 < wide / narrow < 2
+    # So small a model spends much of its time on operators that only stream.
+    assert SUSTAINED / 3 < operations / narrow / 989e12 < SUSTAINED and 1.5 < wide / narrow < 2
     assert compute({"gpu_speed": 2})[0] == pytest.approx(wide / 2)
     stated = compute({}, precision="mixed", bfloat16_speedup=4)[0]
     table = {"float32": "495 TFLOP/s", "bfloat16": "1980 TFLOP/s"}

@@ -67,7 +67,7 @@ def _read_logs(path: Path, tables: Iterable[LogTable], reading: Reading) -> bool
         elif tool is tools.osu and "datatype" in text.lower():  # it repeats no title for another type
             text = f"{titled}\n{text}"
         else:
-            reading.skipped += ["a table with no title"] * bool(tool and found.rows)
+            reading.skipped += ["a table with no title"] if tool and found.rows else []
             continue
         assert tool
         if tool is tools.intel:  # its version and types stand once, above all its tables
@@ -132,7 +132,7 @@ def _read_csv(path: Path, text: str, reading: Reading) -> None:
     if unread := [
         f'"{spelt}"' for name, spelt in table.headings.items() if name not in reader.column.values()
     ]:
-        more = f" and {len(unread) - 8} more" * (len(unread) > 8)
+        more = f" and {len(unread) - 8} more" if len(unread) > 8 else ""
         reading.notes.append(f"Did not read these columns of {path}: {', '.join(unread[:8])}{more}.")
     reader.read(reading)
 

@@ -48,7 +48,7 @@ class LogTable:
         seen, headings = Counter[str](), {}
         for spelt in self.header or ():
             seen[name := column_name(spelt)] += 1
-            headings[name + f"#{seen[name]}" * (seen[name] > 1)] = spelt
+            headings[name + (f"#{seen[name]}" if seen[name] > 1 else "")] = spelt
         op, rows = list(headings).index("redop") if "redop" in headings else None, []
         for line, cells in self.rows:
             if op is not None and not "".join(cells[op : op + 1]).isalpha():
@@ -93,8 +93,8 @@ def tables_in(text: str) -> Iterator[LogTable]:
             yield current  # with the comments stripped, only the sizes show that another table begins
             current = None
         current = current or LogTable([])
-        current.lines += [*since, *[whole] * bool(debug)]
-        current.broken += [number - 1] * bool(begun)
+        current.lines += [*since, *([whole] if debug else [])]
+        current.broken += [number - 1] if begun else []
         since, begun = [], ""
         above = current.rows[-1][1] if current.rows else []
         if debug and headed and len(cells) < len(current.header or ()):

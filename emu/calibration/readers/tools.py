@@ -48,7 +48,7 @@ def intel(found: LogTable, text: str, like: Measurement) -> Measurement:
     year = last(r"MPI Benchmarks?(?: Suite)? V?(\d{1,4})", text)
     if collective is None or (collective == "reduce_scatter" and not year):
         raise UnusedTest(f"the Intel MPI Benchmarks' {test}")
-    kind = " for reductions" * (collective in _REDUCING)
+    kind = " for reductions" if collective in _REDUCING else ""
     like = _of_mpi(like, collective, last(rf"MPI_Datatype{kind}\s*:\s*(\w+)", text))
     by_block = like.by_block or (collective == "reduce_scatter" and int(year) > 2018)
     return replace(like, ranks=ranks or None, launched=ranks + waiting or None, by_block=by_block)
@@ -59,7 +59,7 @@ def gloo(found: LogTable, text: str, like: Measurement) -> Measurement:
     test = last(rf"\b((?:cuda_|new_)?(?:{names})\w*)\s*$", text).lower()
     parts = re.fullmatch(rf"(cuda_|new_)?({names})(?!_v)_?(\w*)", test)
     if not parts or re.search(r"(?:inputs|threads)=(?!1\b)", text):
-        raise UnusedTest(f"Gloo's {test or 'test'}" + " with several inputs or threads" * bool(parts))
+        raise UnusedTest(f"Gloo's {test or 'test'}" + (" with several inputs or threads" if parts else ""))
     collective = our_collective(parts[2]) or ""
     algorithm = _GLOO_ALGORITHMS.get(parts[3], parts[3]) if collective == "allreduce" else parts[3]
     return replace(

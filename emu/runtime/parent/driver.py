@@ -238,7 +238,7 @@ class Driver:
             return
         self.on_join()
         lead = 0.003 + 0.0002 * len(self._ranks)  # for the word to reach all ranks before the common start
-        self._origin = self._processes.clock.now() + lead * bool(self.job.dilation)
+        self._origin = self._processes.clock.now() + (lead if self.job.dilation else 0.0)
         overlap = self.conditions.machine.inside.copies_overlap
         pacing = Pacing(self._origin, self.job.dilation or 0.0, self.slack, copies_overlap=overlap)
         if self.job.dilation:

@@ -169,7 +169,7 @@ class Program:
                 self.bytes_of(rank, goal.given(rank)),
                 self.bytes_of(rank, goal.kept(rank)),
             ),
-            statistics=slice(statistics, statistics + 8 * STATISTICS * bool(schedule.statistics)),
+            statistics=slice(statistics, statistics + (8 * STATISTICS if schedule.statistics else 0)),
             arrivals=(goal.matrix[:, rank] * item).tolist() if uneven else [],
             switches=self._switches.get(rank, {}),
         )

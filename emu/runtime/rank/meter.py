@@ -102,10 +102,6 @@ class Meter:
         reading.depth -= 1
         reading.left = 0.0
 
-    def charge(self, cpu_seconds: float) -> None:
-        if self._on:
-            self.threads.reading.used += cpu_seconds
-
     def take_work_under_way(self) -> float:
         """From another thread: what the main one has used and nobody has reported, though it still runs."""
         reading = self._main
