@@ -113,7 +113,10 @@ def test_latency_and_bandwidth_logs_give_the_link(logs):
     assert parse_time(scenario["cluster"]["message_overhead"]) == pytest.approx(250e-9, rel=0.03)
     swap = {"allreduce.algorithm": "recursive_doubling", "allreduce.size": 2**14}
     run = emu.predict(scenario, swap)[0]
-    assert run.time_s == pytest.approx(alone[2**14] * 1e-6 + 2**14 / 10e9, rel=0.2)
+    assert run.time_s == pytest.approx(alone[2**14] * 1e-6 + 2**14 / 10e9, rel=0.005)
+    lone = {"size": sizes[6:], "algorithm": "binomial_tree"}
+    times = [row.time_s * 1e6 for row in emu.predict({"cluster": scenario["cluster"], "broadcast": lone})]
+    assert times == pytest.approx([alone[size] for size in sizes[6:]], rel=0.02)  # on both sides of the step
     assert run.extrapolated
     assert "latency" in emu.calibrate(stream).scenario["calibration"]["held"]
 

@@ -140,11 +140,17 @@ class Figures:
         return f"{collective}.{algorithm}.passes" if has_own else f"{collective}.passes"
 
     @cached_property
+    def has_ping_pongs(self) -> bool:
+        """Between nodes. They measure the table of slow messages itself, steps and all."""
+        return any(row.call.peer and row.nodes > 1 and not row.call.streamed for row in self.rows)
+
+    @cached_property
     def message_sizes(self) -> np.ndarray:
         """Those at which a message may be slower than the machine's own figures make it."""
         largest = max((row.size for row in self.rows if row.nodes > 1), default=0)
-        # The protocols of a GPU library are in the cost function already.
-        return _steps(64, largest) if largest > 64 and not self.description.has_gpu_library else np.empty(0)
+        if largest <= 64 or self.description.has_gpu_library:  # whose protocols the cost function has already
+            return np.empty(0)
+        return _steps(64, largest, 2 if self.has_ping_pongs else STEP)
 
     @cached_property
     def every(self) -> list[Figure]:
@@ -238,6 +244,6 @@ def _between(knots: np.ndarray, size: float) -> np.ndarray:
     return np.maximum(1 - np.abs(np.arange(len(knots)) - position), 0)
 
 
-def _steps(least: float, most: float) -> np.ndarray:
-    """Powers of STEP that span these sizes."""
-    return float(STEP) ** np.arange(floor(log(least, STEP) + 1e-9), ceil(log(most, STEP) - 1e-9) + 1)
+def _steps(least: float, most: float, step: int = STEP) -> np.ndarray:
+    """Powers of `step` that span these sizes."""
+    return float(step) ** np.arange(floor(log(least, step) + 1e-9), ceil(log(most, step) - 1e-9) + 1)

@@ -51,6 +51,7 @@ _KINDS = {
 }
 _LONGEST_PASSES = 0.1  # a GPU's kernels stream long vectors in one pass, so what slows those is a rate
 _SEEN_RATE = 0.12  # for a bandwidth that starts from the best that the rows show
+_MEASURED = 0.05  # of the weights on the table of slow messages, where rows measure it directly
 _NEIGHBOURS = 0.1  # between how far two neighbouring levels' sync_overhead have moved
 _RIVALS = 0.06, 0.06  # the height and the slope of one algorithm's passes over its collective's
 # nccl-tests does not wait between calls. Where data flows one way, they overlap and hide each step's delay.
@@ -77,7 +78,9 @@ def priors_of(figures: Figures) -> Priors:
     delays = np.concatenate([unit[at[figure.name]] for figure in figures.delays])
     firm.append(weights.together * (delays - delays.mean(axis=0)))
     firm += [_NEIGHBOURS * (unit[at[outer]] - unit[at[inner]]) for outer, inner in pairwise(figures.syncs)]
-    firm += _smooth(unit[at["message_time"]], (weights.message_time, *[weights.smooth_message_time] * 2))
+    doubt = _MEASURED if figures.has_ping_pongs else 1
+    of_table = np.array([weights.message_time, *[weights.smooth_message_time] * 2]) * doubt
+    firm += _smooth(unit[at["message_time"]], tuple(of_table))
     if figures.description.name is None:
         firm.append(_SEEN_RATE * unit[at["bandwidth"]])
     yielding = [unit[:0]]
