@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from emu.common.compiling import compiled
+from emu.common.compiling import is_kept, run_compiled
 
-# Loading Numba and the cached loops takes about as long as interpreting this many steps of them.
-WORTH_COMPILING = 300_000
+# Loading the compiled loops takes about as long as interpreting so many steps of them.
+# Compiling them takes seconds, but only once.
+WORTH_LOADING, WORTH_COMPILING = 30_000, 300_000
 _steps = 0
 
 
@@ -18,8 +19,8 @@ def run(loop: Callable[..., int], steps: int, *arguments: Any) -> int:
     """`steps` is about how many operations the loop will visit. They add up over the life of the process."""
     global _steps
     _steps += steps
-    if _steps > WORTH_COMPILING:
-        return compiled(loop)(*arguments)
+    if _steps > WORTH_COMPILING or (_steps > WORTH_LOADING and is_kept(loop)):
+        return run_compiled(loop, *arguments)
     return loop(*map(_for_python, arguments))
 
 

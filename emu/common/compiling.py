@@ -1,102 +1,129 @@
-"""Compiles a loop that is written once, in plain Python, when there is enough work to pay for loading Numba.
+"""Gives a loop that is written once, in plain Python, as machine code, and keeps that code on disk.
 
-Such a loop takes only numbers, arrays and named tuples of them. It allocates nothing. It calls functions by
-their bare names, and takes them and its constants from its own folder.
+Such a loop takes only numbers, arrays and named tuples of arrays. It allocates nothing and raises nothing.
+It calls functions by their bare names, and takes them and its constants from its own folder.
+
+Numba only makes the code. Its own cache would need all of Numba loaded, which takes as long as a command.
 """
 
 from __future__ import annotations
 
+import ctypes
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cache
+from hashlib import sha256
 from pathlib import Path
-from pickle import UnpicklingError
-from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any
 
-Loop = TypeVar("Loop", bound=Callable[..., Any])
+import numpy as np
 
-# A loop allocates nothing, so counting references to its arrays would be pure cost.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+from emu.common.host import user_cache
+from emu.common.textfiles import write_bytes
+from emu.errors import ScenarioError
+
+Loop = Callable[..., Any]
+_loaded: dict[Hashable, tuple[Loop, object]] = {}  # each with the engine that owns its memory
 _NOT_KEPT = (
     "compiled code cannot be kept ({}), so every run compiles it again. "
     "Set NUMBA_CACHE_DIR to a folder that has room."
 )
 
 
-def compiled(loop: Loop) -> Loop:
-    """The loop as machine code. Its first call compiles it, or loads it from Numba's cache."""
-    return _entry(loop)
+def run_compiled(loop: Loop, *arguments: Any) -> Any:
+    return compiled(loop, *arguments)(*map(pack, arguments))
+
+
+def compiled(loop: Loop, *examples: Any, **options: Any) -> Loop:
+    """For arguments of these types, which it takes as `pack` returns them. `options` are Numba's."""
+    key = (loop, kinds := tuple(map(_kind, examples)))
+    if key not in _loaded:
+        from llvmlite import binding as llvm
+
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        host = {"cpu": llvm.get_host_cpu_name(), "features": llvm.get_host_cpu_features().flatten()}
+        target = llvm.Target.from_default_triple().create_target_machine(**host, opt=3, jit=True)
+
+        def make() -> bytes:
+            _say("compiling its inner loops, which takes some seconds the first time")
+            from emu.common.machine_code import machine_code
+
+            return machine_code(loop, examples, options, target)
+
+        result, _, code = _kept(loop, repr((kinds, host)), make).partition(b"\n")
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target)
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        prototype = (ctypes.CFUNCTYPE if options.get("nogil") else ctypes.PYFUNCTYPE)(
+            _c_type(result.decode()) if result else None, *map(_c_type, kinds)
+        )
+        _loaded[key] = prototype(engine.get_function_address("door")), engine
+    return _loaded[key][0]
+
+
+def pack(argument: Any) -> Any:
+    """Arrays become bytes in Numba's layout, with no owners: the caller keeps the arrays alive."""
+    if isinstance(argument, tuple):
+        return b"".join(map(pack, argument))
+    if not isinstance(argument, np.ndarray):
+        return argument
+    words = (0, 0, argument.size, argument.itemsize, argument.ctypes.data, *argument.shape, *argument.strides)
+    return np.array(words, np.intp).tobytes()
+
+
+def _kind(argument: Any) -> Hashable:
+    if isinstance(argument, tuple):
+        return tuple(map(_kind, argument))
+    if isinstance(argument, np.ndarray):
+        return argument.dtype.name, argument.ndim, argument.flags.c_contiguous, argument.flags.f_contiguous
+    return np.dtype(type(argument)).name
+
+
+def _c_type(kind: Hashable) -> Any:
+    return np.ctypeslib.as_ctypes_type(kind) if isinstance(kind, str) else ctypes.c_char_p
 
 
 @cache
-def _entry(loop: FunctionType) -> Any:
-    return kept_on_disk(_twin(loop), **_OPTIONS)
+def is_kept(loop: Loop) -> bool:
+    """Whether an earlier process has compiled it, so that loading it is likely to take only milliseconds."""
+    folder, name, stamp = _place(loop)
+    with suppress(OSError):
+        return any(file.read_bytes().startswith(stamp) for file in folder.glob(f"{name}.*.o"))
+    return False
 
 
-def kept_on_disk(function: Callable[..., Any], **options: Any) -> Any:
-    """As `numba.njit(cache=True)`, but it says when it compiles, and goes on if the cache cannot be used.
-
-    Numba watches only the function's own file. Here a change anywhere in its folder makes the cache stale.
-    """
-    import numba
-    from numba.core.caching import FunctionCache
-
-    class Cache(FunctionCache):
-        def __init__(self, function: Callable[..., Any]) -> None:
-            super().__init__(function)
-            folder = Path(function.__code__.co_filename).parent
-            self._cache_file._source_stamp = (self._cache_file._source_stamp, _digest(folder))
-
-        def load_overload(self, *arguments: Any) -> Any:
-            # Numba first imports all that it could compile, scipy's solvers too. That takes longer than
-            # the rest of loading, and only code that allocates has a use for it.
-            loaded, load = None, super().load_overload if options.get("_nrt", True) else self._load_overload
-            with suppress(OSError, EOFError, UnpicklingError):  # as a full disk leaves its files
-                loaded = load(*arguments)
-            if loaded is None:
-                _say("compiling its inner loops, which takes some seconds the first time")
-            return loaded
-
-        def save_overload(self, *arguments: Any) -> None:
-            try:
-                super().save_overload(*arguments)
-            except (OSError, EOFError, UnpicklingError) as error:
-                _say(_NOT_KEPT.format(f"{self.cache_path}: {getattr(error, 'strerror', 'it is damaged')}"))
-
-    dispatcher = numba.njit(**options)(function)
+def _kept(loop: Loop, variant: str, make: Callable[[], bytes]) -> bytes:
+    folder, name, stamp = _place(loop)
+    file = folder / f"{name}.{sha256(variant.encode()).hexdigest()[:16]}.o"
+    with suppress(OSError):
+        if (stored := file.read_bytes()).startswith(stamp):
+            return stored.removeprefix(stamp)
+    made = make()
     try:
-        dispatcher._cache = Cache(function)
-    except RuntimeError:
-        _say(_NOT_KEPT.format("no folder for it can be written"))
-    return dispatcher
+        folder.mkdir(parents=True, exist_ok=True)
+        write_bytes(file, stamp + made)
+    except (OSError, ScenarioError) as error:
+        _say(_NOT_KEPT.format(error))
+    return made
+
+
+def _place(loop: Loop) -> tuple[Path, str, bytes]:
+    """The folder, which is where Numba would look; the start of its files' names; and their first bytes."""
+    source = Path(loop.__code__.co_filename)
+    usual = source.parent / "__pycache__" if os.access(source.parent, os.W_OK) else user_cache()
+    stamp = _digest(source.parent) + _digest(Path(__file__).parent)
+    return Path(os.environ.get("NUMBA_CACHE_DIR") or usual), f"{source.stem}.{loop.__name__}", stamp
 
 
 @cache
-def _digest(folder: Path) -> str:
-    from hashlib import sha256
-
+def _digest(folder: Path) -> bytes:
     sources = sorted(folder.glob("[!.]*.py"))  # an editor's hidden locks may lead nowhere
-    return sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    return sha256(b"".join(source.read_bytes() for source in sources)).digest()
 
 
 @cache
 def _say(text: str) -> None:
     print(f"emu: {text}", file=sys.stderr, flush=True)
-
-
-def _twin(function: FunctionType) -> FunctionType:
-    """A copy whose callees Numba inlines, so that the function itself stays plain Python."""
-    names = dict(function.__globals__)
-    for name in function.__code__.co_names:
-        if isinstance(names.get(name), FunctionType):
-            names[name] = _inlined(names[name])
-    return FunctionType(function.__code__, names, argdefs=function.__defaults__)
-
-
-@cache
-def _inlined(function: FunctionType) -> Any:
-    import numba
-
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(_twin(function))

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import llvmlite.binding
@@ -18,25 +17,20 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, overload, register_jitable
 
-from emu.common.compiling import kept_on_disk
 from emu.numerics.bitwise import SPECIAL_CODES
 from emu.numerics.formats import FLOATS
 from emu.numerics.kernels import MIX_1, MIX_2, NOT_FINITE, STEP
 
 TAGS = {
-    "float16": types.uint16,
-    "bfloat16": types.int16,
-    "float8_e4m3": types.uint8,
-    "float8_e5m2": types.int8,
+    "float16": np.uint16,
+    "bfloat16": np.int16,
+    "float8_e4m3": np.uint8,
+    "float8_e5m2": np.int8,
 }
-_NAMES = {tag: name for name, tag in TAGS.items()}
+_NAMES = {numba.from_dtype(tag): name for name, tag in TAGS.items()}
 
 u32, u64 = np.uint32, np.uint64  # Numba widens integer results to 64 bits, which would halve the SIMD width
 _SIZE, _INFINITY = 0x7FFFFFFF, 0x7F800000
-
-
-def _compiled(function: Callable[..., Any], **options: Any) -> Any:
-    return kept_on_disk(function, nogil=True, error_model="numpy", **options)
 
 
 def _instruction(result: Any, argument: Any, emit: Callable[[Any, Any], Any]) -> Any:
@@ -61,7 +55,7 @@ def converts_halves() -> bool:
     """Without the instruction, LLVM calls a helper that Numba does not link."""
     if platform.machine().lower() in ("arm64", "aarch64"):
         return True
-    return not numba.config.CPU_NAME and bool(llvmlite.binding.get_host_cpu_features().get("f16c"))
+    return bool(llvmlite.binding.get_host_cpu_features().get("f16c"))
 
 
 def _read(stored: Any, i: Any) -> Any:
@@ -158,19 +152,16 @@ def _uniform(key: Any, i: int) -> Any:
     return np.float64(u32(state >> u64(32))) * 2.0**-32
 
 
-@_compiled
 def widen(stored: Any, out: Any) -> None:
     for i in range(out.size):
         out[i] = _read(stored, i)
 
 
-@_compiled
 def narrow(values: Any, out: Any) -> None:
     for i in range(out.size):
         out[i] = _rounded(out, values[i])
 
 
-@_compiled
 def narrow_at_random(
     values: Any, out: Any, key: Any, mantissa_bits: int, min_exponent: int, top: Any
 ) -> None:
@@ -186,7 +177,6 @@ def narrow_at_random(
         out[i] = _rounded(out, np.copysign(size, values[i]))
 
 
-@_compiled
 def add(left: Any, right: Any, out: Any) -> None:
     # LLVM falls back to a scalar loop when it finds two arrays overlapping, so name the shared one once.
     if out.ctypes.data == left.ctypes.data or out.ctypes.data == right.ctypes.data:
@@ -198,7 +188,6 @@ def add(left: Any, right: Any, out: Any) -> None:
             out[i] = _rounded(out, _read(left, i) + _read(right, i))
 
 
-@_compiled
 def peaks(bits: Any, block: int, out: Any) -> None:
     """Magnitudes compare as their bits do, and LLVM vectorises the maximum of integers only."""
     for number in range(out.size):
@@ -209,7 +198,6 @@ def peaks(bits: Any, block: int, out: Any) -> None:
         out[number] = peak
 
 
-@_compiled
 def scaled(values: Any, scales: Any, block: int, out: Any) -> None:
     for number in range(scales.size):
         span, scale = slice(number * block, (number + 1) * block), scales[number]
@@ -218,7 +206,6 @@ def scaled(values: Any, scales: Any, block: int, out: Any) -> None:
             result[i] = part[i] * scale
 
 
-@_compiled
 def to_int8(values: Any, scales: Any, block: int, stochastic: bool, key: Any, out: Any) -> None:
     for number in range(scales.size):
         span, scale = slice(number * block, (number + 1) * block), scales[number]
@@ -232,7 +219,6 @@ def to_int8(values: Any, scales: Any, block: int, stochastic: bool, key: Any, ou
             result[i] = np.int32(code if abs(part[i]) < np.float32(np.inf) else np.float32(NOT_FINITE))
 
 
-@_compiled
 def from_int8(codes: Any, scales: Any, block: int, out: Any) -> None:
     for number in range(scales.size):
         span, scale = slice(number * block, (number + 1) * block), scales[number]
@@ -241,7 +227,6 @@ def from_int8(codes: Any, scales: Any, block: int, out: Any) -> None:
             result[i] = np.float32(np.nan) if part[i] == NOT_FINITE else np.float32(part[i]) * scale
 
 
-@_compiled
 def at_least(bits: Any, floor: Any, places: Any) -> int:
     """List the places whose magnitude has at least these bits, as any NaN does, and count them."""
     found = 0
@@ -252,7 +237,6 @@ def at_least(bits: Any, floor: Any, places: Any) -> int:
     return found
 
 
-@partial(_compiled, fastmath={"reassoc"})
 def mean_sizes(values: Any, block: int, out: Any) -> None:
     """In float64, added in whichever order is fastest."""
     for number in range(out.size):
@@ -262,7 +246,6 @@ def mean_sizes(values: Any, block: int, out: Any) -> None:
         out[number] = total / part.size
 
 
-@_compiled
 def from_signs(negative: Any, scales: Any, block: int, out: Any) -> None:
     for number in range(scales.size):
         span, scale = slice(number * block, (number + 1) * block), scales[number]

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-from numba import types
 
+from emu.common.compiling import compiled, pack
 from emu.numerics import loops
 from emu.numerics.bitwise import BitwiseKernels
 from emu.numerics.formats import FLOATS
@@ -33,6 +32,12 @@ class _Loops(NamedTuple):
     add: Callable[..., None]
 
 
+def _loaded(loop: Callable[..., Any], *examples: Any, **options: Any) -> Callable[..., Any]:
+    """It takes any array of the right item size."""
+    code = compiled(loop, *examples, nogil=True, **options)
+    return lambda *arguments: code(*map(pack, arguments))
+
+
 def _fit(*arrays: np.ndarray) -> bool:
     """Compiled loops check nothing, so anything unusual is left to numpy."""
     size = arrays[0].size
@@ -49,35 +54,28 @@ class TunedKernels(BitwiseKernels):
         self.block_loops: _BlockLoops | None = None
 
     def load_blocks(self) -> None:
-        if self.block_loops or numba.config.DISABLE_JIT:
+        if self.block_loops:
             return
-        floats, bits, codes, block = types.float32[::1], types.uint32[::1], types.int8[::1], types.int64
+        floats, bits, codes, block = np.empty(0, np.float32), np.empty(0, np.uint32), np.empty(0, np.int8), 0
         self.block_loops = _BlockLoops(
-            loops.peaks.compile((bits, block, bits)),
-            loops.scaled.compile((floats, floats, block, floats)),
-            loops.to_int8.compile((floats, floats, block, types.boolean, types.uint64, codes)),
-            loops.from_int8.compile((codes, floats, block, floats)),
-            loops.at_least.compile((bits, types.uint32, types.int64[::1])),
-            loops.mean_sizes.compile((floats, block, types.float64[::1])),
-            loops.from_signs.compile((codes, floats, block, floats)),
+            _loaded(loops.peaks, bits, block, bits),
+            _loaded(loops.scaled, floats, floats, block, floats),
+            _loaded(loops.to_int8, floats, floats, block, True, np.uint64(), codes),
+            _loaded(loops.from_int8, codes, floats, block, floats),
+            _loaded(loops.at_least, bits, np.uint32(), np.empty(0, np.int64)),
+            _loaded(loops.mean_sizes, floats, block, np.empty(0), fastmath={"reassoc"}),
+            _loaded(loops.from_signs, codes, floats, block, floats),
         )
 
     def load(self, name: str) -> None:
-        if (
-            name in self.loops
-            or numba.config.DISABLE_JIT
-            or (name == "float16" and not loops.converts_halves())
-        ):
+        if name in self.loops or (name == "float16" and not loops.converts_halves()):
             return
-        bits, floats = loops.TAGS[name][::1], types.float32[::1]
-        # `compile` returns the loop for one signature, which takes any array of the right item size.
+        bits, floats = np.empty(0, loops.TAGS[name]), np.empty(0, np.float32)
         self.loops[name] = _Loops(
-            loops.widen.compile((bits, floats)),
-            loops.narrow.compile((floats, bits)),
-            loops.narrow_at_random.compile(
-                (floats, bits, types.uint64, types.int64, types.int64, types.float32)
-            ),
-            loops.add.compile((bits, bits, bits)),
+            _loaded(loops.widen, bits, floats),
+            _loaded(loops.narrow, floats, bits),
+            _loaded(loops.narrow_at_random, floats, bits, np.uint64(), 0, 0, np.float32()),
+            _loaded(loops.add, bits, bits, bits),
         )
 
     def widen(self, name: str, stored: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:

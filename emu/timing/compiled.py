@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-from emu.common.collector import without_collector
-from emu.common.compiling import compiled
+from emu.common.compiling import compiled, is_kept, pack
 from emu.timing.events import Tables, lanes
 
 
@@ -25,8 +24,9 @@ def plain(tables: Tables) -> Tables:
 
 INTERPRETED = Loops(lanes.advance, lanes.arrive, plain)
 
-# Loading Numba and the cached loop takes about as long as interpreting this many operations.
-WORTH_COMPILING = 40_000
+# Loading the compiled loop takes about as long as interpreting so many operations.
+# Compiling it takes seconds, but only once.
+WORTH_LOADING, WORTH_COMPILING = 4_000, 100_000
 _operations = 0
 
 
@@ -34,20 +34,9 @@ def note_work(operations: int) -> bool:
     """Count operations over all timers of this process, and say whether to compile from now on."""
     global _operations
     _operations += operations
-    return _operations > WORTH_COMPILING
+    return _operations > WORTH_COMPILING or (_operations > WORTH_LOADING and is_kept(lanes.advance))
 
 
 def loops(tables: Tables) -> Loops:
-    """For tables of these types. Numba would otherwise look the types up at each call, which takes 20 µs."""
-    with without_collector():
-        from numba import types
-
-        from emu.timing import packing
-
-        packed = packing.type_of(tables)
-        advance, arrive = (cast(Any, compiled(loop)) for loop in (lanes.advance, lanes.arrive))
-        return Loops(
-            advance.compile((packed, types.float64, types.boolean)),
-            arrive.compile((packed, types.int64, types.int64, types.float64)),
-            packing.pack,
-        )
+    """For tables of these types."""
+    return Loops(compiled(lanes.advance, tables, 0.0, True), compiled(lanes.arrive, tables, 0, 0, 0.0), pack)

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from emu.common.compiling import compiled
+from emu.common.compiling import run_compiled
 from emu.machine.model import Machine
 from emu.schedule import schedule as ops
 from emu.schedule.schedule import Schedule
@@ -179,5 +179,5 @@ def _run(loop: Callable[..., Any], steps: int, *arguments: Any) -> Any:
         return argument.data if isinstance(argument, np.ndarray) else argument
 
     if note_work(steps // _STEPS_AN_OPERATION):
-        return compiled(loop)(*arguments)
+        return run_compiled(loop, *arguments)
     return loop(*map(plain, arguments))

@@ -181,6 +181,7 @@ def test_compiled_and_plain_loops_give_the_same_proof(monkeypatch):
     schedule, facts = plan("fmcc_rt", [3, 3, 3], 500, False).schedule, []
     monkeypatch.setattr(clocks, "FEW_LANES", 0)
     for threshold in (math.inf, 0):
+        monkeypatch.setattr(looping, "WORTH_LOADING", threshold)
         monkeypatch.setattr(looping, "WORTH_COMPILING", threshold)
         proof = prove(schedule)
         facts.append((proof.values(Precision.of(wire="mxfp8")), proof.snapshot.tolist()))

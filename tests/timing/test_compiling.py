@@ -8,7 +8,7 @@ from tests.support import ROOT
 
 PROGRAM = """
 import resource, signal, sys
-from emu.common.compiling import kept_on_disk
+from emu.common.compiling import run_compiled
 
 def double(number):
     return 2 * number
@@ -16,16 +16,17 @@ def double(number):
 if "full" in sys.argv:  # no file may grow, as on a full disk
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
-print(kept_on_disk(double)(21))
+print(run_compiled(double, 21))
+assert ("numba" in sys.modules) != ("kept" in sys.argv)
 """
 LOOP = """
-from emu.common.compiling import compiled
+from emu.common.compiling import run_compiled
 from part import scaled
 
 def loop(number):
     return scaled(number) + 1
 
-print(compiled(loop)(20))
+print(run_compiled(loop, 20))
 """
 
 
@@ -40,7 +41,7 @@ def test_compiling_is_announced_once_and_a_full_disk_is_no_error(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     assert "cannot be kept" in errors("full")
     assert errors() == "emu: compiling its inner loops, which takes some seconds the first time\n"
-    assert errors() == ""
+    assert errors("kept") == ""
 
 
 def test_a_loop_is_compiled_again_when_a_module_that_it_calls_changes(tmp_path):

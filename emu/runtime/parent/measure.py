@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from statistics import median, median_low
 from typing import NamedTuple
@@ -27,20 +26,12 @@ from emu.runtime.protocol import OneCall
 from emu.scenario.call_spec import CallSpec
 from emu.scenario.collectives import CallTables
 from emu.scenario.run import RunSettings
-from emu.timing import compiled
 from emu.timing.conditions import Conditions
 from emu.timing.timeline import Timeline, play
 
 _SHORTEST = 0.12  # host seconds: a shorter call would be measured mostly by the scheduler's whims
 _PACING_COST = 120e-6  # host seconds for each trip to the arbiter
 _SLACK = 0.03  # the share of a call by which a rank may run late and still catch up
-
-
-@cache  # once in a process
-def _put_off_compiling() -> None:
-    """Real ranks take most of a small run's time anyway, and a first run would compile for seconds."""
-    if not compiled.note_work(0):
-        compiled.note_work(-3 * compiled.WORTH_COMPILING)
 
 
 class Iteration(NamedTuple):
@@ -86,7 +77,6 @@ class Measurement:
         plain = precision.dtype == "float32" and not precision.recodes
         preload = [["emu.numerics.arithmetic", "warm_up", precision, spec.goal.elements * spec.goal.ranks]]
         self.session.planner.reread_users_algorithms()
-        _put_off_compiling()
         with self.session.ranks(machine.layout, None if plain else preload):
             plan = self._plan(self._before)
             describe_plan(result, plan, machine)

@@ -12,6 +12,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from emu.common.host import user_cache
+
 INSTALL = 'pip install "smp-emu[mpi]"'
 _HERE = Path(__file__).parent
 _FLAGS = [
@@ -43,7 +45,7 @@ def _built(soname: str, lines: list[str], files: list[Path]) -> Path:
     """Raises ImportError if it cannot be made."""
     text = "\n".join([(_HERE / "door.h").read_text(), *lines])
     digest = sha256(repr((soname, text, _FLAGS, [file.read_text() for file in files])).encode()).hexdigest()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "smp-emu")  # noqa: PTH111
+    cache = user_cache()
     library = cache.absolute() / f"mpi-{digest[:16]}.so"
     try:
         if not library.is_file():
