@@ -5,9 +5,7 @@ from __future__ import annotations
 import json as json_format
 import shlex
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from time import monotonic
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -89,7 +87,6 @@ def calibrate_command(
         ranks_per_node=ranks_per_node,
         buffer=buffer,
         table=table,
-        progress=now_and_then(),
     )
     calibration.write(output)
     scenario = calibration.scenario
@@ -135,15 +132,3 @@ def _numbers(value: Any) -> list[float]:
         if isinstance(value, dict)
         else [value]
     )
-
-
-def now_and_then() -> Callable[[str], None]:
-    due = monotonic() + 3
-
-    def report(what: str) -> None:
-        nonlocal due
-        if monotonic() > due:
-            due = monotonic() + 3
-            print(f"timing {what}", file=sys.stderr, flush=True)
-
-    return report

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typer
 
-from emu.cli.calibrate import Algorithm, AssumeAlgorithm, Buffer, Logs, Nodes, RanksPerNode, now_and_then
+from emu.cli.calibrate import Algorithm, AssumeAlgorithm, Buffer, Logs, Nodes, RanksPerNode
 from emu.cli.options import ScenarioOptions, without
 from emu.cli.output import Outputs
 
@@ -27,6 +27,6 @@ def diagnose_command(
     scenario = source.load("diagnose")
     outputs.check(*scenario.files, *files)
     options = Options.of(algorithm, assume_algorithm, nodes, ranks_per_node, buffer)
-    results = diagnosis(scenario, files, options, now_and_then())
+    results = diagnosis(scenario, files, options)
     outputs.show(results.as_stored())
     raise typer.Exit(results.exit_status)

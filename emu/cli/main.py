@@ -9,6 +9,8 @@ from importlib import import_module
 from typing import Any
 
 from emu.cli.process import Interruptions, Streams
+from emu.common import progress
+from emu.common.collector import without_collector
 from emu.errors import EmuError
 from emu.version import VERSION
 
@@ -39,6 +41,7 @@ def main() -> None:
     streams, words, status = Streams(), sys.argv[1:], 130
     if words[:1] != ["exec"]:  # pydantic would search every installed package; only a script may want that
         os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    progress.status.in_logs = True
     interruptions = Interruptions()
     try:
         try:
@@ -61,12 +64,13 @@ def execute(words: list[str]) -> int:
     """Carry out one command line, and return its exit status."""
     wanted = words[0] if words else ""
     try:
-        if wanted in ("exec", "predict", "bench"):
-            words = import_module(f"emu.cli.{COMMANDS[wanted]}").prepare(words)
-        gc.disable()  # imports make no garbage, and what they make need never be searched for any
-        app = application(wanted)
-        gc.freeze()
-        gc.enable()
+        with (
+            without_collector()
+        ):  # imports make no garbage, and what they make need never be searched for any
+            if wanted in ("exec", "predict", "bench"):
+                words = import_module(f"emu.cli.{COMMANDS[wanted]}").prepare(words)
+            app = application(wanted)
+            gc.freeze()
         app(words, prog_name="emu")
     except SystemExit as ending:
         return int(ending.code or 0)

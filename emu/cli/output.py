@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from emu.cli.options import Json, option
-from emu.cli.progress import showing_progress
+from emu.common.progress import showing_progress
 from emu.common.textfiles import check_outputs, write_text
 from emu.machine.build import build
 from emu.reports.files import FIGURES, TABLES, check_kind, write_report
@@ -20,7 +20,7 @@ from emu.reports.settings import SweptSettings
 from emu.reports.text.table import as_text
 from emu.results import Runs
 from emu.scenario.model import Scenario, blame
-from emu.sweeps.driver import Progress, refuse_if_all_bad
+from emu.sweeps.driver import refuse_if_all_bad
 
 if TYPE_CHECKING:
     from emu.results.machine import MachineFacts
@@ -60,16 +60,18 @@ class Outputs:
         if runs and self.need_timelines:
             from emu.reports.activity import summarise
 
-            for run in runs:
-                summarise(run)
-        if runs and self.html:
-            runs.machines = machines_of(scenario, _MAX_MACHINES)[0]
+            with showing_progress("the timelines"):
+                for run in runs:
+                    summarise(run)
+                if self.html:
+                    runs.machines = machines_of(scenario, _MAX_MACHINES)[0]
         stored = runs.as_stored()
         try:
             if runs and self.trace:
                 from emu.reports.export.trace import as_trace
 
-                text, notes = as_trace(runs, SweptSettings.of(stored).names())
+                with showing_progress(str(self.trace)):
+                    text, notes = as_trace(runs, SweptSettings.of(stored).names())
                 write_text(self.trace, text)
                 _note(self.trace, notes)
         finally:
@@ -81,7 +83,9 @@ class Outputs:
             for path, kind in (
                 self._reports() if runs else ()
             ):  # an empty report must not replace an earlier one
-                _note(path, write_report(runs, path, kind))
+                with showing_progress(str(path)):
+                    notes = write_report(runs, path, kind)
+                _note(path, notes)
         finally:
             if self.json:
                 print(runs.to_json(), flush=True)
@@ -114,7 +118,7 @@ def carry_out(
     scenario: Scenario,
     command: str,
     outputs: Outputs,
-    work: Callable[[Runs, Progress], str],
+    work: Callable[[Runs], str],
     finish: Callable[[Runs], None] | None = None,
 ) -> None:
     """Let `work` fill in the results and return a heading; write what there is; exit with their status."""
@@ -122,8 +126,7 @@ def carry_out(
         print(f"note: {note}", file=sys.stderr)
     results = Runs((), scenario.filled(), command)
     try:
-        with showing_progress() as progress:
-            results.heading = work(results, progress)
+        results.heading = work(results)
         refuse_if_all_bad(scenario, results)
     except KeyboardInterrupt:
         results.interrupted = True

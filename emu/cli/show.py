@@ -7,6 +7,7 @@ import sys
 
 from emu.cli.options import ScenarioOptions, without
 from emu.cli.output import Outputs, machines_of
+from emu.common.progress import showing_progress
 from emu.common.textfiles import write_text
 from emu.reports.cells import printable
 from emu.reports.text.machine_text import machine_as_text
@@ -20,7 +21,8 @@ def show_command(source: ScenarioOptions, outputs: Outputs) -> None:
     """Draw the machine: its switches, links, nodes and parts, and where ranks sit."""
     scenario = source.load("exec")  # as for a program, which may use any of the collectives' tables
     outputs.check(*scenario.files)
-    machines, total = machines_of(scenario, MAX_MACHINES)
+    with showing_progress("the machine"):
+        machines, total = machines_of(scenario, MAX_MACHINES)
     if outputs.html:
         from emu.reports.html.page import machines_page
 

@@ -89,10 +89,4 @@ def sweep_and_exit(
     spread = Spread(options.workers, options.dask, options.resume)
     guard_files(scenario, task, spread, [*outputs.paths, *also_written])
     outputs.check_kinds()
-    carry_out(
-        scenario,
-        command,
-        outputs,
-        lambda results, progress: sweep(scenario, task, results, spread, progress),
-        finish,
-    )
+    carry_out(scenario, command, outputs, lambda results: sweep(scenario, task, results, spread), finish)

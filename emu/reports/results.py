@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from emu.common.progress import showing_progress
 from emu.common.textfiles import check_outputs
 from emu.results import Runs
 
@@ -31,7 +32,9 @@ class Results(Runs):
 
         kind = check_kind(Path(path), KINDS)
         check_outputs([Path(path)], self.inputs)
-        for note in write_report(self.as_stored(), Path(path), kind):
+        with showing_progress(str(path)):
+            notes = write_report(self.as_stored(), Path(path), kind)
+        for note in notes:
             warnings.warn(f"{path}: {note}", stacklevel=2)
 
     def __str__(self) -> str:

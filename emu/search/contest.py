@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+from emu.common.progress import doing
 from emu.errors import CapacityError
 from emu.search.context import Choice, Context
 from emu.search.parameters import Ranges
@@ -45,7 +46,12 @@ def compete(context: Context, given: Sequence[Algorithm], budget: int = BUDGET) 
     collective, named = context.goal.collective.name, [each for each in given if each.spelling != "auto"]
     every = (Algorithm.of(name, collective) for name in names(collective) if len(named) < len(given))
     entrants = list(dict.fromkeys([*named, *(each for each in every if each.suits(context))]))
-    search: Search[Algorithm] = Search(context, lambda algorithm: algorithm.choose(context), budget)
+
+    def settle(algorithm: Algorithm) -> Choice:
+        doing(f"the search, at {algorithm.label}")
+        return algorithm.choose(context)
+
+    search = Search(context, settle, budget)
     context.effort.expected = len(entrants) * context.layout.ranks * _USUAL_EFFORT
     for entrant in entrants:  # the small ones first, so that a huge one cannot spend the whole budget
         search.time(entrant, search.small)

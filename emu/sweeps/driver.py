@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from emu.common.progress import doing, showing_progress, status
 from emu.common.textfiles import check_outputs
 from emu.errors import CapacityError, ScenarioError
 from emu.results import Record, Runs
 from emu.scenario.model import Scenario, blame
 from emu.sweeps.points import Prepared, Task, Worker
-
-Progress = Callable[[int, int, str], None]  # points done, points in all, what is under way
 
 _WORTH_SPREADING = 4.0  # seconds of work left, below which starting more processes would cost more
 
@@ -36,16 +35,15 @@ def guard_files(scenario: Scenario, task: Task, spread: Spread, outputs: Iterabl
     return [path.absolute() for path in inputs + journals]
 
 
-def sweep(
-    scenario: Scenario, task: Task, results: Runs, spread: Spread, progress: Progress | None = None
-) -> str:
+def sweep(scenario: Scenario, task: Task, results: Runs, spread: Spread) -> str:
     """Fill in `results`, even if interrupted, and return a heading that describes the cluster."""
     done: dict[int, Record] = {}
     if task.script and (spread.resume or spread.dask):
         raise ScenarioError(
             "--resume and --dask are not for scripts, whose rows depend on files that we do not know"
         )
-    with Worker(task) as worker:
+    starts_ranks = bool(task.script) or task.command in ("run", "train")
+    with showing_progress("the machine", at_once=starts_ranks), Worker(task) as worker:
         with blame(scenario.name):
             points = dict(enumerate(map(worker.prepare, scenario.points)))
         journal = None
@@ -55,14 +53,11 @@ def sweep(
             journal = Journal(Path(spread.resume), task, scenario.points)
             done |= journal.finished()
         pending = {number: prepared for number, prepared in points.items() if number not in done}
-
-        def announce(what: str) -> None:
-            if progress:
-                progress(len(done), len(points), what)
-
+        status.done, status.total = len(done), len(points)
         try:
-            for number, record in _work(worker, pending, spread, announce):
+            for number, record in _work(worker, pending, spread):
                 done[number] = record
+                status.done = len(done)
                 if journal:
                     journal.add(number, record)
         finally:
@@ -79,9 +74,7 @@ def refuse_if_all_bad(scenario: Scenario, results: Runs) -> None:
         raise kind(f"{scenario.name}: {error['message']}")
 
 
-def _work(
-    worker: Worker, pending: dict[int, Prepared], spread: Spread, announce: Callable[[str], None]
-) -> Iterator[tuple[int, Record]]:
+def _work(worker: Worker, pending: dict[int, Prepared], spread: Spread) -> Iterator[tuple[int, Record]]:
     # A measured time needs the whole host, so only the timer's points may run side by side.
     shareable = {number for number, prepared in pending.items() if worker.may_share_host(prepared)}
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -100,14 +93,13 @@ def _work(
             from emu.sweeps.parallel import spread_out
 
             worker.release()
-            announce(f"{len(rest)} points side by side")
+            doing(f"{len(rest)} points side by side")
             for number, record in spread_out(worker.task, rest, workers, spread.dask):
                 yield number, record
                 pending.pop(number)
-                announce(f"{len(rest)} points side by side")
             continue
         number = next(iter(pending))
-        announce(
+        doing(
             pending[number].point.label if worker.command in ("run", "predict", "check") else worker.command
         )
         yield number, worker.work(pending.pop(number))
