@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from emu.calibration.fit.description import Description
@@ -12,6 +12,7 @@ from emu.calibration.fit.rows import Options, asked_algorithm, read_logs
 from emu.calibration.fit.suggestions import guesses, on_machine
 from emu.calibration.readers.measurements import Measurement, Probe, Reading
 from emu.calibration.scenario import Calibration, describe
+from emu.common.progress import doing, showing_progress
 from emu.common.units import show_size
 from emu.errors import ScenarioError
 from emu.scenario.model import Source
@@ -29,7 +30,6 @@ def calibrate(
     ranks_per_node: int | Sequence[int] | None = None,
     buffer: str | None = None,
     table: bool = True,
-    progress: Callable[[str], None] | None = None,
 ) -> Calibration:
     """Fit a scenario to benchmark logs or CSV files. The arguments are as in `emu calibrate`."""
     paths = [Path(files)] if isinstance(files, str | os.PathLike) else [Path(file) for file in files]
@@ -42,7 +42,8 @@ def calibrate(
     else:
         _refuse_one_size(reading)
         likely = guesses(reading, asked, options.buffer)
-    _, rows, fit = best_of(likely, reading, options, table, progress or (lambda _: None))
+    with showing_progress("the fit"):
+        _, rows, fit = best_of(likely, reading, options, table, doing)
     return describe(paths, reading, rows, fit)
 
 

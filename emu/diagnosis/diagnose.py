@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from emu.calibration.fit.rows import Counts, Options
+from emu.common.progress import doing, showing_progress
 from emu.diagnosis.causes import causes_of, verdict
 from emu.diagnosis.expected import Expected
 from emu.diagnosis.findings import findings, short_runs
@@ -35,18 +36,17 @@ def diagnose(
     """
     paths = [Path(files)] if isinstance(files, str | os.PathLike) else [Path(file) for file in files]
     options = Options.of(algorithm, assume_algorithm, nodes, ranks_per_node, buffer)
-    return diagnosis(Scenario.load(scenario, overrides, "diagnose"), paths, options, lambda _: None)
+    return diagnosis(Scenario.load(scenario, overrides, "diagnose"), paths, options)
 
 
-def diagnosis(
-    scenario: Scenario, paths: list[Path], options: Options, progress: Callable[[str], None]
-) -> Results:
+@showing_progress("the logs")
+def diagnosis(scenario: Scenario, paths: list[Path], options: Options) -> Results:
     subject = Subject.of(scenario, paths, options)
-    expected = Expected(subject, progress)
+    expected = Expected(subject, doing)
     short = short_runs(expected.results)
     for row in (row for run in short for row in run):
         expected.results[row].status = "unmet"
-    explanations = causes_of(subject, expected, short, progress)
+    explanations = causes_of(subject, expected, short, doing)
 
     results = Results(expected.results.values(), scenario.filled(), "diagnose")
     results.inputs = [path.absolute() for path in (*scenario.files, *paths)]
