@@ -78,7 +78,8 @@ def _kind(argument: Any) -> Hashable:
     if isinstance(argument, tuple):
         return tuple(map(_kind, argument))
     if isinstance(argument, np.ndarray):
-        return argument.dtype.name, argument.ndim, argument.flags.c_contiguous, argument.flags.f_contiguous
+        order = "C" if argument.flags.c_contiguous else "F" if argument.flags.f_contiguous else "any"
+        return argument.dtype.str, argument.ndim, order
     return np.dtype(type(argument)).name
 
 
@@ -114,13 +115,14 @@ def _place(loop: Loop) -> tuple[Path, str, bytes]:
     """The folder, which is where Numba would look; the start of its files' names; and their first bytes."""
     source = Path(loop.__code__.co_filename)
     usual = source.parent / "__pycache__" if os.access(source.parent, os.W_OK) else user_cache()
-    stamp = _digest(source.parent) + _digest(Path(__file__).parent)
+    stamp = _digest(source.parent)
     return Path(os.environ.get("NUMBA_CACHE_DIR") or usual), f"{source.stem}.{loop.__name__}", stamp
 
 
 @cache
 def _digest(folder: Path) -> bytes:
     sources = sorted(folder.glob("[!.]*.py"))  # an editor's hidden locks may lead nowhere
+    sources += [Path(__file__), Path(__file__).with_name("machine_code.py")]
     return sha256(b"".join(source.read_bytes() for source in sources)).digest()
 
 
