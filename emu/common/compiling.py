@@ -1,6 +1,6 @@
 """Gives a loop that is written once, in plain Python, as machine code, and keeps that code on disk.
 
-Such a loop takes only numbers, arrays and named tuples of arrays. It allocates nothing and raises nothing.
+Such a loop takes only numbers, arrays and named tuples of arrays. It allocates nothing.
 It calls functions by their bare names, and takes them and its constants from its own folder.
 
 Numba only makes the code. Its own cache would need all of Numba loaded, which takes as long as a command.
@@ -25,11 +25,23 @@ from emu.common.textfiles import write_bytes
 from emu.errors import ScenarioError
 
 Loop = Callable[..., Any]
-_loaded: dict[Hashable, tuple[Loop, object]] = {}  # each with the engine that owns its memory
+_loaded: dict[Hashable, Loop] = {}
+_FAST_CALL = 0x80  # METH_FASTCALL
 _NOT_KEPT = (
     "compiled code cannot be kept ({}), so every run compiles it again. "
     "Set NUMBA_CACHE_DIR to a folder that has room."
 )
+
+
+class _Definition(ctypes.Structure):
+    """Python's PyMethodDef."""
+
+    _fields_ = [
+        ("name", ctypes.c_char_p),
+        ("address", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    ]
 
 
 def run_compiled(loop: Loop, *arguments: Any) -> Any:
@@ -53,15 +65,19 @@ def compiled(loop: Loop, *examples: Any, **options: Any) -> Loop:
 
             return machine_code(loop, examples, options, target)
 
-        result, _, code = _kept(loop, repr((kinds, host)), make).partition(b"\n")
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target)
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.add_object_file(llvm.ObjectFileRef.from_data(_kept(loop, repr((kinds, host)), make)))
         engine.finalize_object()
-        prototype = (ctypes.CFUNCTYPE if options.get("nogil") else ctypes.PYFUNCTYPE)(
-            _c_type(result.decode()) if result else None, *map(_c_type, kinds)
-        )
-        _loaded[key] = prototype(engine.get_function_address("door")), engine
-    return _loaded[key][0]
+        _loaded[key] = _built_in(loop.__name__, engine)
+    return _loaded[key]
+
+
+def _built_in(name: str, engine: Any) -> Loop:
+    """A call through ctypes would take longer than the events of a small message."""
+    definition = _Definition(name.encode(), engine.get_function_address("door"), _FAST_CALL)
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    new = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+    return new(ctypes.addressof(definition), (definition, engine), None)  # which so keeps both alive
 
 
 def pack(argument: Any) -> Any:
@@ -81,10 +97,6 @@ def _kind(argument: Any) -> Hashable:
         order = "C" if argument.flags.c_contiguous else "F" if argument.flags.f_contiguous else "any"
         return argument.dtype.str, argument.ndim, order
     return np.dtype(type(argument)).name
-
-
-def _c_type(kind: Hashable) -> Any:
-    return np.ctypeslib.as_ctypes_type(kind) if isinstance(kind, str) else ctypes.c_char_p
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Has Numba compile a loop, and gives it a door that ctypes can call without Numba."""
+"""Has Numba compile a loop, and gives it a door that Python can call without Numba."""
 
 from __future__ import annotations
 
@@ -17,46 +17,43 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "no
 
 
 def machine_code(loop: Any, examples: Sequence[Any], options: Mapping[str, Any], target: Any) -> bytes:
-    """A line with the type of its result, if it has one, and then an object file with the function `door`."""
+    """An object file with the function `door`."""
     types = tuple(map(numba.typeof, examples))
     dispatcher = numba.njit(types, **_OPTIONS, **options)(_twin(loop))
-    function = dispatcher.overloads[types]
     module = llvm.parse_assembly(dispatcher.inspect_llvm(types))
-    module.link_in(llvm.parse_assembly(str(_door(function))))
+    module.link_in(llvm.parse_assembly(str(_door(dispatcher.overloads[types], bool(options.get("nogil"))))))
     for needed in (each.name for each in module.functions if each.is_declaration):
         assert needed.startswith("llvm.") or hasattr(ctypes.pythonapi, needed), f"only Numba has {needed}"
-    result = numba.types.unliteral(function.signature.return_type)
-    return f"{'' if result is numba.types.none else result}\n".encode() + target.emit_object(module)
+    return target.emit_object(module)
 
 
-def _door(function: Any) -> ir.Module:
-    """It takes numbers as they are, and anything else by its address."""
+def _door(function: Any, frees_gil: bool) -> ir.Module:
+    """A built-in function of Python's. It takes numbers, and anything else as the bytes of its structure."""
     context, types, result = function.target_context, function.signature.args, function.signature.return_type
-    module, has_result = context.create_module("door"), result is not numba.types.none
-    passed = [
-        context.get_data_type(kind) if _is_number(kind) else context.get_data_type(kind).as_pointer()
-        for kind in types
-    ]
-    returned = context.get_data_type(result) if has_result else ir.VoidType()
-    door = ir.Function(module, ir.FunctionType(returned, passed), "door")
+    module, any_object = context.create_module("door"), context.get_value_type(numba.types.pyobject)
+    signature = ir.FunctionType(any_object, [any_object, any_object.as_pointer(), ir.IntType(64)])
+    door = ir.Function(module, signature, "door")
     builder = ir.IRBuilder(door.append_basic_block())
-    arguments = [
-        context.get_data_as_value(builder, kind, given if _is_number(kind) else builder.load(given))
-        for kind, given in zip(types, door.args, strict=True)
-    ]
+    python, arguments = context.get_python_api(builder), []
+    for at, kind in enumerate(types):
+        given = builder.load(builder.gep(door.args[1], [ir.IntType(64)(at)]))
+        if isinstance(kind, numba.types.Number | numba.types.Boolean):
+            arguments.append(python.to_native_value(kind, given).value)
+        else:
+            pointer = context.get_value_type(kind).as_pointer()
+            arguments.append(builder.load(builder.bitcast(python.bytes_as_string(given), pointer)))
+    with builder.if_then(python.c_api_error(), likely=False):
+        builder.ret(python.get_null_object())
+    thread = python.save_thread() if frees_gil else None
     inner = context.declare_function(module, function.fndesc)
     status, value = context.call_conv.call_function(builder, inner, result, types, arguments)
-    with builder.if_then(status.is_error, likely=False):  # a fault of ours, which must not pass for a result
-        builder.call(ir.Function(module, ir.FunctionType(ir.VoidType(), []), "abort"), [])
-    if has_result:
-        builder.ret(context.get_value_as_data(builder, result, value))
-    else:
-        builder.ret_void()
+    if frees_gil:
+        python.restore_thread(thread)
+    with builder.if_then(status.is_error, likely=False):
+        python.err_set_string("PyExc_RuntimeError", "a compiled loop has failed. This is a fault in smp-emu.")
+        builder.ret(python.get_null_object())
+    builder.ret(python.from_native_value(numba.types.unliteral(result), value))
     return module
-
-
-def _is_number(kind: Any) -> bool:
-    return isinstance(kind, numba.types.Number | numba.types.Boolean)
 
 
 def _twin(function: FunctionType) -> FunctionType:

@@ -6,6 +6,7 @@ import os
 import socket
 import threading
 import time
+from contextlib import suppress
 from typing import NoReturn
 
 import numpy.random  # here, in the launcher: each rank would otherwise load it by itself
@@ -24,6 +25,7 @@ from emu.transports.sockets import Endpoint
 
 def serve(rank: int, ranks: int, folder: str, signals: Signals, outbox: Outbox) -> NoReturn:
     numpy.random.seed()  # as in a process of its own: forks would all draw the same numbers
+    _take_turns_calmly()
     loop = Progress(
         rank,
         ranks,
@@ -43,6 +45,16 @@ def serve(rank: int, ranks: int, folder: str, signals: Signals, outbox: Outbox) 
         with loop:
             loop.run_until(lambda: agents)
         run_job(agents.pop())
+
+
+def _take_turns_calmly() -> None:
+    """A thread that we wake need not take our core at once: we are about to sleep, or to send more.
+
+    That spares a small call a third of its switches. Later threads, ZeroMQ's too, inherit it.
+    """
+    with suppress(AttributeError, OSError):  # only Linux has it, and a sandbox may refuse
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _connect(path: str) -> socket.socket:
