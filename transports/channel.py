@@ -4,10 +4,17 @@ from __future__ import annotations
 
 import pickle
 import socket
-from itertools import starmap
+from operator import itemgetter
 from typing import Any
 
 _HEADER = 8  # bytes that give a list's length
+_plain = itemgetter(slice(None))
+
+
+class _Numbers(dict[type, int]):
+    def __missing__(self, kind: type) -> int:
+        self[kind] = len(self)
+        return self[kind]
 
 
 class Channel:
@@ -18,13 +25,18 @@ class Channel:
         self.unsent = bytearray()
         self.closed = False
         self._unread = bytearray()
+        self._numbers, self._told = _Numbers(), 0  # of the types that have been sent
+        self._types: list[type] = []  # that have been received
 
     def fileno(self) -> int:
         return self.socket.fileno()
 
     def send(self, *messages: Any) -> None:
-        # Plain tuples pickle several times faster than named ones.
-        packed = pickle.dumps([(type(each), each[:]) for each in messages], pickle.HIGHEST_PROTOCOL)
+        # Plain tuples pickle several times faster than named ones, so each type is sent once, and numbered.
+        numbers = bytes(map(self._numbers.__getitem__, map(type, messages)))
+        new = list(self._numbers)[self._told :] if len(self._numbers) > self._told else ()
+        packed = pickle.dumps((new, numbers, *map(_plain, messages)), pickle.HIGHEST_PROTOCOL)
+        self._told += len(new)
         self.unsent += len(packed).to_bytes(_HEADER) + packed
         self.flush()
 
@@ -46,9 +58,12 @@ class Channel:
         except ConnectionResetError:
             data = b""
         self.closed = not data
-        unread, messages = self._unread, list[Any]()
+        messages: list[Any] = []
+        unread = self._unread
         unread += data
-        while len(unread) >= (end := _HEADER + int.from_bytes(unread[:_HEADER])):
-            messages += starmap(tuple.__new__, pickle.loads(unread[_HEADER:end]))
+        while unread and len(unread) >= (end := _HEADER + int.from_bytes(unread[:_HEADER])):
+            new, numbers, *rows = pickle.loads(unread[_HEADER:end])
+            self._types += new
+            messages += map(tuple.__new__, map(self._types.__getitem__, numbers), rows)
             del unread[:end]
         return messages

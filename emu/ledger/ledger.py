@@ -295,6 +295,8 @@ class Ledger:
         if call and (self.watcher.wants_all or call.last_entered is None or not call.plan):
             self.watcher.waited(account.rank, hold, entry if hold.entries else None, call)
         if hold.ticket is not None and account.rank not in self.struck:
-            message = (call.form, call.tag, call.sequence) if call and call.form.name == SEND else None
+            message = None
+            if call and (form := call.form).name == SEND:
+                message = (form.source, call.tag, call.sequence, form.dtype, form.shape or ())
             self.answer(account.rank, hold.ticket, Finding(account.clock - self.start, spent, first, message))
         self._resume(account)

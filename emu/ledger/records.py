@@ -56,7 +56,8 @@ class Finding(NamedTuple):
     now: float
     waited: float
     first: int | None  # which of the calls has ended; 0 for a probe that found a message; None at the timeout
-    message: tuple[Form, int, int] | None  # the form, tag and sequence of what was received or found
+    # The source, tag, sequence, dtype and shape of what was received or found; plain, to pickle quickly.
+    message: tuple[int, int, int, str, tuple[int, ...]] | None
 
 
 class Compute(NamedTuple):

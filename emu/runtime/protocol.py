@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from emu.ledger.records import Communicator, Finding, Form, Pattern
+from emu.ledger.records import Communicator, Form, Pattern
 
 if TYPE_CHECKING:
     from emu.errors import EmuError
@@ -137,7 +137,14 @@ class Relayed(NamedTuple):
 
 class Answer(NamedTuple):
     ticket: int
-    value: Pacing | Finding | bool | str
+    value: Pacing | bool | str
+
+
+class Found(NamedTuple):
+    """An answer that is a Finding."""
+
+    ticket: int
+    fields: tuple[Any, ...]
 
 
 class Passed(NamedTuple):
@@ -197,7 +204,7 @@ class Post(NamedTuple):
     compute: float  # before it
     waits: bool  # a Wait follows at once, and is left unsaid
     due: float
-    terms: Any = None
+    terms: bytes | None = None  # pickled
 
 
 class Listen(NamedTuple):
@@ -210,7 +217,7 @@ class Listen(NamedTuple):
     site: str
     compute: float
     waits: bool
-    terms: Any = None
+    terms: bytes | None = None  # pickled
 
 
 class Wait(NamedTuple):

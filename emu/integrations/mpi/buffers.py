@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Annotated, Any
 
 import numpy as np
 
+from emu.integrations.mpi import process
 from emu.integrations.mpi.constants import IN_PLACE, ErrorClass
 from emu.integrations.mpi.datatype import Datatype, placed
 from emu.integrations.mpi.errors import MpiError, require
@@ -42,15 +43,17 @@ class TypedBuffer:
     address: int
     count: int
     datatype: Datatype
+    _flat: memoryview | None = field(default=None, compare=False)  # its memory, if it has no gaps
 
-    @classmethod
-    def of(cls, address: int, count: int, handle: int) -> TypedBuffer:
+    @staticmethod
+    @process.remembered
+    def of(address: int, count: int, handle: int) -> TypedBuffer:
         datatype = Datatype.table.get(handle)
         if count < 0 or not (datatype and datatype.committed):
             require(count >= 0, ErrorClass.COUNT, f"the count is {count}")
             datatype = BYTE if handle == Datatype.null and not count else Datatype.of(handle)
             require(datatype.committed, ErrorClass.TYPE, "the datatype has not been committed")
-        return cls(address, count, datatype)
+        return TypedBuffer(address, count, datatype)
 
     @property
     def nbytes(self) -> int:
@@ -81,19 +84,20 @@ class TypedBuffer:
 
     def view(self) -> memoryview:
         """As `read`, and quicker."""
-        datatype = self.datatype
-        if datatype.dense and (start := self.address + datatype.true_lower) >= _LOWEST:
-            return MEMORY[start : start + self.count * datatype.size]
-        return self.read().data
+        if self._flat is None:
+            datatype = self.datatype
+            if not datatype.dense or (start := self.address + datatype.true_lower) < _LOWEST:
+                return self.read().data
+            self._flat = MEMORY[start : start + self.count * datatype.size]
+        return self._flat
 
     def write(self, values: Any) -> None:
         """Fill its front with an array, or with any flat buffer of bytes."""
-        datatype = self.datatype
         if type(values) is np.ndarray:
             values = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-        start, nbytes = self.address + datatype.true_lower, len(values)
-        if datatype.dense and start >= _LOWEST and nbytes <= self.count * datatype.size:
-            MEMORY[start : start + nbytes] = values
+        flat = self._flat or (self.view() if self.datatype.dense and self.address >= _LOWEST else None)
+        if flat and len(values) <= len(flat):
+            flat[: len(values)] = values
             return
         packed = np.frombuffer(values, np.uint8)
         if len(packed) > self.nbytes:

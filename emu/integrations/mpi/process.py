@@ -6,6 +6,7 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 from traceback import walk_stack
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -33,6 +34,7 @@ depart: Callable[[], None]
 take_turn: Callable[[], None] | None = None  # while calls must end in the order of emulated time
 site: Callable[[int], str] = call_site  # takes the number of our own frames
 prepared: dict[Hashable, Any] = {}  # calls that have been checked once, by their arguments
+_readers: list[Any] = []
 _groups: dict[tuple[str, tuple[int, ...]], Comm] = {}
 
 
@@ -71,6 +73,12 @@ def keep(key: Hashable, call: Prepared) -> Prepared:
     return call
 
 
+def remembered(read: Callable[..., Prepared]) -> Callable[..., Prepared]:
+    """For what is read from a call's arguments, which a loop repeats. `forget_answers` drops it."""
+    _readers.append(cached := lru_cache(_MOST_PREPARED)(read))
+    return cached
+
+
 def place() -> object:
     """In the program, of the call that the rank is in."""
     if is_compiled:
@@ -87,7 +95,9 @@ def abort(text: str, status: int = 1) -> NoReturn:
 
 
 def forget_answers() -> None:
-    """Those that the doors keep about communicators and datatypes."""
+    """Those that we and the doors keep about communicators, datatypes and operations."""
+    for reader in _readers:
+        reader.cache_clear()
     ctypes.c_long.in_dll(ctypes.pythonapi, "emu_era").value += 1
 
 

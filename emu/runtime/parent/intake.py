@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from emu.gpu.ledger import GpuLedger
@@ -35,6 +37,7 @@ from emu.runtime.protocol import (
     Done,
     Explain,
     Flow,
+    Found,
     Free,
     Listen,
     Post,
@@ -43,6 +46,8 @@ from emu.runtime.protocol import (
 )
 from emu.timing.conditions import Conditions
 from emu.timing.costs import Costs
+
+_unpacked = lru_cache(maxsize=1024)(pickle.loads)  # from our own ranks
 
 
 class Intake:
@@ -105,7 +110,9 @@ class Intake:
     def answer(self, rank: int, ticket: int, value: Finding | bool) -> None:
         self.owed.discard((rank, ticket))
         self.times_owed.discard((rank, ticket))
-        self._processes.send(rank, Answer(ticket, value))
+        self._processes.send(
+            rank, Answer(ticket, value) if isinstance(value, bool) else Found(ticket, value[:])
+        )
 
     def locate(self, rank: int, flow: Flow) -> tuple[Costs, int]:
         plan, rank = self._dispatch.plan_of(flow.call), self._processes.hosts.get(rank, rank)
@@ -124,7 +131,9 @@ class Intake:
         ticket, key, use, tag, site, compute, waits, _, terms = post
         series = self._series[rank, key]
         entry = self._calls.enter(
-            Entry(rank, series.form, site, None, None, False, key, use, terms), tag, series
+            Entry(rank, series.form, site, None, None, False, key, use, terms and _unpacked(terms)),
+            tag,
+            series,
         )
         if self.pacer or not entry.admitted or (use >= 0 and entry.form.held):
             if not self._admit(entry, post):
@@ -177,7 +186,7 @@ class Intake:
         form, pattern = self._receives[key]
         if pattern.tag != tag:
             form, pattern = self._receives[key] = form, Pattern(pattern.group, pattern.source, tag)
-        entry = Entry(rank, form, site, None, pattern, is_open, 0, 0, terms)
+        entry = Entry(rank, form, site, None, pattern, is_open, 0, 0, terms and _unpacked(terms))
         if not waits:
             self._entries[rank, ticket] = entry
         self.ledger.note_call(compute, entry, waits)

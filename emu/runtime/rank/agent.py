@@ -224,13 +224,14 @@ class Agent(Timekeeper):
         found = (pending.ending or self.ask([pending.ticket], None, None, pending.site)).message
         self._report_wait(pending)
         if found and pending.form.name == RECEIVE:
-            form, _, pending.sequence = found
-            pending.source = form.source
-            self._lines[self._line_key(form.group, form.source)].listen(pending)
+            pending.source, _, pending.sequence, _, _ = found
+            self._lines[self._line_key(pending.form.group, pending.source)].listen(pending)
             self._close(pending)
 
     def _close(self, open_receive: Pending) -> None:
-        self._open_receives -= Counter([open_receive.form.group])
+        self._open_receives[group := open_receive.form.group] -= 1
+        if not self._open_receives[group]:
+            del self._open_receives[group]
 
     def _receive(self, pending: Pending) -> None:
         if not pending.message:

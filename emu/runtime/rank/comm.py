@@ -108,7 +108,10 @@ class Comm(Collectives):
         with self._agent:
             limit = 0.0 if not wait else None if timeout is None else seconds_of(timeout, "timeout")
             found = self._agent.ask((), self._pattern(source, tag), limit, call_site()).message
-            return self._status(*found[:2]) if found else None
+            if not found:
+                return None
+            sender, its_tag, _, dtype, shape = found
+            return Status(self.ranks.index(sender), its_tag, _dtype(dtype), shape)
 
     def wait_any(self, handles: Iterable[Handle], timeout: float | str | None = None) -> int | None:
         """Which of these calls finishes first. None if none has after `timeout`."""
@@ -140,9 +143,6 @@ class Comm(Collectives):
     def _pattern(self, source: int | None, tag: int | None) -> Pattern:
         sender = None if source is ANY else self.ranks[self._peer(source)]
         return Pattern(self._group, sender, None if tag is ANY else _tag(tag))
-
-    def _status(self, form: Form, tag: int) -> Status:
-        return Status(self.ranks.index(form.source), tag, _dtype(form.dtype), form.shape or ())
 
     def _received(self, pending: Pending, into: np.ndarray | None) -> np.ndarray:
         assert pending.message

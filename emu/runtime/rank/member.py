@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import pickle
 import sys
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from itertools import accumulate
 from operator import index
 from os import _exit
@@ -23,6 +24,8 @@ from emu.runtime.rank.handle import Handle, seconds_of
 from emu.runtime.rank.meter import Meter
 from emu.runtime.rank.pending import Pending, Series
 from emu.runtime.rank.sites import call_site
+
+_packed = lru_cache(maxsize=1024)(pickle.dumps)  # once, and not with each report
 
 
 class Member:
@@ -122,7 +125,7 @@ class Member:
     def stating(self, terms: Any) -> Self:
         """The same group, whose calls state these `emu.mistakes.terms` about their bytes."""
         group = object.__new__(type(self))
-        vars(group).update(vars(self), _terms=terms)
+        vars(group).update(vars(self), _terms=terms and _packed(terms))
         return group
 
     def remark(self, said: Any) -> None:

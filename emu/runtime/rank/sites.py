@@ -18,6 +18,7 @@ _MOST_KEPT = 10_000
 
 find_site: Callable[[], str] | None = None  # for a compiled program, which has no frames
 _owners: dict[str, int] = {}  # by file
+_passed_over: set[str] = set()  # our own files
 _sites: dict[tuple[int, int], tuple[str, CodeType]] = {}  # the code is kept, so that its id stays its own
 
 
@@ -26,14 +27,18 @@ def call_site(ours: int = 0) -> str:
     if find_site:
         return find_site()
     frame = sys._getframe(1 + ours)
-    if _owners.get(frame.f_code.co_filename) != _USERS:
+    while frame.f_code.co_filename in _passed_over and frame.f_back:
+        frame = frame.f_back
+    code = frame.f_code
+    if _owners.get(code.co_filename) != _USERS:
         frame = _nearest_to_user(frame)
-    place = (id(frame.f_code), frame.f_lasti)
-    if (known := _sites.get(place)) is None:
-        if len(_sites) > _MOST_KEPT:
-            _sites.clear()
-        known = _sites[place] = (f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}", frame.f_code)
-    return known[0]
+        code = frame.f_code
+    if known := _sites.get(place := (id(code), frame.f_lasti)):
+        return known[0]
+    if len(_sites) > _MOST_KEPT:
+        _sites.clear()
+    _sites[place] = (f"{Path(code.co_filename).name}:{frame.f_lineno}", code)
+    return _sites[place][0]
 
 
 def _nearest_to_user(innermost: FrameType) -> FrameType:
@@ -42,6 +47,8 @@ def _nearest_to_user(innermost: FrameType) -> FrameType:
     while frame and (file := frame.f_code.co_filename) != _OUTERMOST:
         if (owner := _owners.get(file)) is None:
             owner = _owners[file] = _owner_of(file)
+            if file.startswith(_OUR_FOLDERS):
+                _passed_over.add(file)
         if owner == _USERS:
             return frame
         if owner < best_owner:

@@ -10,7 +10,7 @@ from typing import Any
 
 from emu.errors import EmuError
 from emu.ledger.records import Compute, Finding, Pattern, Remark, Switch
-from emu.runtime.protocol import UNPACED, Answer, Ask, Fail, JobOrder, Join, Pacing, Stamp
+from emu.runtime.protocol import UNPACED, Answer, Ask, Fail, Found, JobOrder, Join, Pacing, Stamp
 from emu.runtime.rank.meter import Meter
 from emu.runtime.rank.pacing import after, catch_up
 from emu.runtime.rank.progress import Lane, Progress
@@ -41,7 +41,7 @@ class Timekeeper:
         # Until it waits, a rank's time moves only by its own compute, unless a fault or a thread has a say.
         self._clock: float | None = None
         self._keeps_clock, self._latest = not order.has_faults, 0.0
-        loop.handlers |= {Answer: self._answers.__setitem__, Fail: self._fail}
+        loop.handlers |= {Answer: self._answers.__setitem__, Found: self._found, Fail: self._fail}
         self.has_turn = False  # no other rank may get ahead of it before its next call
         self._long_work = 0.0  # the longest stretch between two calls lately
         loop.paced, loop.duty.report_work = False, self._report_work
@@ -195,6 +195,9 @@ class Timekeeper:
         self.loop.run_until(lambda: done() or self.failure)
         if self.failure and not done():
             self._check()
+
+    def _found(self, ticket: int, fields: tuple[Any, ...]) -> None:
+        self._answers[ticket] = Finding._make(fields)
 
     def _fail(self, error: EmuError) -> None:
         self.failure = error

@@ -35,14 +35,15 @@ class Reduction:
     is_in_place: bool
     counts: Sequence[int] = ()  # in a reduce-scatter, each rank's share
 
-    @classmethod
-    def of(cls, sent: int, received: int, count: int, datatype: int, op: int) -> Reduction:
+    @staticmethod
+    @process.remembered
+    def of(sent: int, received: int, count: int, datatype: int, op: int) -> Reduction:
         result, operation = TypedBuffer.of(received, count, datatype), MpiOperation.of(op)
         if result.datatype not in operation.fits:
             operation.check(result.datatype)
         if sent == IN_PLACE:
-            return cls(result, result, operation, True)
-        return cls(TypedBuffer(sent, count, result.datatype), result, operation, False)
+            return Reduction(result, result, operation, True)
+        return Reduction(TypedBuffer(sent, count, result.datatype), result, operation, False)
 
     @classmethod
     def scattered(
@@ -167,6 +168,7 @@ def op_create(callback: Callback, commutes: bool) -> MpiOperation:
 @function
 def op_free(handle: Handles[MpiOperation]) -> None:
     handle[0] = MpiOperation.to_free(handle[0]).release()
+    process.forget_answers()
 
 
 @function
