@@ -40,8 +40,7 @@ def _on_rails(world: Group, blocks: Blocks, leaders: Leaders, number: int, betwe
     for fellow in [number, *others(fellows).tolist()]:
         fellows.wait(fellow, tag="gathered")
         for rail in leaders.own_rails(fellow):
-            for into, piece in zip(pieces[rail], packed[rail], strict=True):
-                fellows.copy(into, piece)
+            fellows.copy(pieces[rail], packed[rail])
 
 
 def choose(context: Context, *, between: Any = "ring", leaders: int | None = None) -> Choice:

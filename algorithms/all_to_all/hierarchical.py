@@ -31,7 +31,7 @@ def hierarchical(world: Group, data: View, counts: np.ndarray, *, between: Write
     between_nodes, own = np.add.reduceat(carried, firsts), world.node_index
     parcels = world.scratch(int(max(between_nodes.sum(axis=0).max(), between_nodes.sum(axis=1).max())))
     here = slice(firsts[own], firsts[own] + node.size)
-    _collect(node, data, counts[here], served, parcels.split(carried[here].T.ravel()))
+    _collect(node, data, counts[here], served[0], parcels.split(carried[here].T.ravel()))
     for carrier in range(last + 1):  # their data may now be overwritten
         node.signal(carrier, tag="collected")
     world.across_nodes.run(partial(between, counts=between_nodes), parcels)
@@ -48,15 +48,13 @@ def _columns(counts: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.nd
     return total
 
 
-def _collect(
-    node: Group, data: View, counts: np.ndarray, served: tuple[np.ndarray, np.ndarray], parcels: Blocks
-) -> None:
-    """Into `parcels`, which are sorted by the node that they go to, and then by their sender."""
+def _collect(node: Group, data: View, counts: np.ndarray, firsts: np.ndarray, parcels: Blocks) -> None:
+    """Into `parcels`, sorted by their node and then by their sender. `firsts` has each one's first target."""
     for sender in [node.rank, *others(node).tolist()]:
         node.wait(sender, tag="loaded")
         blocks = node.peer_view(sender, data).split(counts[sender])
-        for parcel, start, stop in zip(parcels[sender :: node.size], *served, strict=True):
-            node.copy(parcel, blocks.span(start, stop))
+        into = parcels[sender :: node.size]
+        node.copy(into, Blocks(blocks.whole, blocks.starts[firsts], into.counts))
 
 
 def _deliver(node: Group, data: View, counts: np.ndarray, parcels: View) -> None:

@@ -7,10 +7,12 @@ With a ring between nodes, each node sends 2L(N-1) messages and 2n(N-1)/N bytes,
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from emu.schedule.group import Group
 from emu.schedule.leaders import Leaders
 from emu.schedule.recording import Writer
-from emu.schedule.views import View
+from emu.schedule.views import Blocks, View
 from emu.search.between import ALLREDUCES, around, between_ranges, has_shared_nodes
 from emu.search.context import Choice, Context
 from emu.search.parameters import Ranges, halvings, leader_count
@@ -21,26 +23,29 @@ def dpml(world: Group, data: View, *, leaders: Leaders, between: Writer) -> None
     if node.size == 1:  # a rank alone on its node has nothing to share
         leaders.cross(world, 0, between, data)
         return
-    positions = [leaders.position(leader, node.size) for leader in range(leaders.count)]
-
-    def slot(rank: int, leader: int) -> View:
-        return node.shared(("dpml", rank, leader), len(parts[leader]))
-
-    for leader, part in enumerate(parts):
-        node.copy(slot(node.rank, leader), part)
-        node.signal(positions[leader], tag="copied")
+    positions = leaders.position(np.arange(leaders.count), node.size)
+    slots = node.shared("dpml", node.size * len(data))  # a vector from each rank
+    with node._steps(leaders.count) as each:
+        each.copy(_in_slots(slots, len(data), node.rank, parts), parts)
+        each.signal(positions, "copied")
     if number is not None:
-        total = slot(node.rank, number)
-        for rank in range(node.size):
-            node.wait(rank, tag="copied")
-            if rank != node.rank:
-                node.reduce(total, slot(rank, number))
+        ranks = np.arange(node.size)
+        terms = _in_slots(slots, len(data), ranks, parts.repeated(number, node.size))
+        total = terms[node.rank]
+        with node._steps(node.size) as each:
+            each.wait(ranks, "copied")
+            each.reduce(total, terms, where=ranks != node.rank)
         leaders.cross(world, number, between, total)
-        for rank in range(node.size):
-            node.signal(rank, tag="summed")
-    for leader, part in enumerate(parts):
-        node.wait(positions[leader], tag="summed")
-        node.copy(part, slot(positions[leader], leader))
+        with node._steps(node.size) as each:
+            each.signal(ranks, "summed")
+    with node._steps(leaders.count) as each:
+        each.wait(positions, "summed")
+        each.copy(parts, _in_slots(slots, len(data), positions, parts))
+
+
+def _in_slots(slots: View, length: int, ranks: int | np.ndarray, parts: Blocks) -> Blocks:
+    """Each of these parts of the vector, in the slot of that rank."""
+    return Blocks(slots, ranks * length + parts.starts, parts.counts)
 
 
 def choose(context: Context, *, leaders: int | None = None, between: Any = "ring") -> Choice:

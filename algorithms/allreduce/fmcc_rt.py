@@ -8,7 +8,7 @@ n bytes, the nodes send 2(N-1)n bytes in all, in 2N(A-1) + 2N(B-1) + 2AB(C-1) me
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -136,10 +136,11 @@ def choose(
     if "slices_per_chunk" in given:
         given["slices_per_chunk"] = min(given["slices_per_chunk"], MAX_SLICES)
     is_open = len(given) < len(Settings._fields)
-    settings = tune(context, given, partial(_choice, context)) if is_open else Settings(**given)
+    choice_of = cache(partial(_choice, context))  # the same again, so that it is not timed again
+    settings = tune(context, given, choice_of) if is_open else Settings(**given)
     shown = settings._asdict() | {"shape": list(settings.shape)}
     shown = {"slice_size": shown.pop("slice_count") * context.item_bytes, **shown}
-    return replace(_choice(context, settings), parameters=shown)
+    return replace(choice_of(settings), parameters=shown)
 
 
 def _choice(context: Context, settings: Settings) -> Choice:

@@ -34,10 +34,12 @@ def _on_rails(world: Group, blocks: Blocks, leaders: Leaders, number: int, betwe
     for rail, nodes in leaders.lanes(world, number):
         pieces = leaders.pieces(blocks, rail)
         packed = nodes.scratch(int(pieces.counts.sum())).split(pieces.counts)
-        for total, piece in zip(packed, pieces, strict=True):
-            nodes.copy(total, piece)
+        with nodes._steps(len(pieces)) as each:
+            each.copy(packed, pieces)
             for fellow in others(fellows).tolist():
-                nodes.reduce(total, fellows.peer_view(fellow, piece))
+                each.reduce(
+                    packed, Blocks(fellows.peer_view(fellow, pieces.whole), pieces.starts, pieces.counts)
+                )
         nodes.run(partial(between, blocks=packed), packed.whole)
         nodes.copy(pieces[own], packed[own])
     meet(fellows)  # none may return while another still reads its data

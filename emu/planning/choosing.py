@@ -16,7 +16,7 @@ from emu.planning.judging import calls_to_judge, least_time, median_time, surviv
 from emu.planning.plan import Plan
 from emu.scenario.call_spec import CallSpec
 from emu.schedule.narrowing import check_level
-from emu.schedule.recording import MAX_OPERATIONS
+from emu.schedule.recording import MAX_OPERATIONS, Writer
 from emu.schedule.schedule import NEGLIGIBLE
 from emu.search.context import Choice, Context, Effort
 from emu.timing.compiled import note_work
@@ -89,7 +89,17 @@ def context_for(spec: CallSpec, conditions: Conditions) -> Context:
     whole = len(spec.members) == machine.layout.ranks
     layout, effort = machine.layout if whole else machine.layout.subset(spec.members), Effort()
 
+    # Seconds and effort. A tuner's choice comes again, as an entrant of the search around it.
+    known: dict[Writer, tuple[float, int]] = {}
+
     def time(choice: Choice, limit: int, beat: float) -> float:
+        seconds, spent = known.get(choice.write, (inf, 0))
+        if seconds == inf or spent > limit:
+            before, seconds = effort.operations, trial(choice, limit, beat)
+            known[choice.write] = seconds, effort.operations - before
+        return seconds
+
+    def trial(choice: Choice, limit: int, beat: float) -> float:
         note_work(effort.expected)
         survived, effort.expected = survivable(conditions), 0
         builder = Builder(spec, survived, layout, choice, trial=True)

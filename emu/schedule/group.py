@@ -13,6 +13,7 @@ from emu.schedule import schedule as ops
 from emu.schedule.protocol import Protocol
 from emu.schedule.recorder import WIDTH, Recorder
 from emu.schedule.schedule import NEGLIGIBLE, Loop
+from emu.schedule.steps import Steps
 from emu.schedule.subgroups import Subgroups
 from emu.schedule.views import Blocks, View
 
@@ -91,7 +92,7 @@ class Group(Subgroups):
         if len(sent) != len(received):
             raise ValueError(f"exchange has {len(sent)} views to send, and {len(received)} to receive")
         recorder, kind = self._open_recorder(), ops.RECEIVE_REDUCE if reduce else ops.RECEIVE
-        me, lane, number, site, nic = self._me, self._lane, self._tag(tag), recorder.site(), self._nic
+        me, lane, number, site, nic = self._me, self._lane, recorder.tag(tag), recorder.site(), self._nic
         if isinstance(sent, Blocks) and isinstance(received, Blocks):
             if _is_ring(sent, to, received, source):
                 kept = slice(recorder.rounds_of(Loop(len(sent), travels=True)))
@@ -147,6 +148,10 @@ class Group(Subgroups):
         if length:
             yield from self.chunks(view[longer * (length + 1) :], length)
 
+    def _steps(self, count: int) -> Steps:
+        """For a built-in algorithm's long loop. The peers and views of its steps are not checked here."""
+        return Steps(self._open_recorder(), self._members, self._me, self._lane, self._nic, count)
+
     # Inside a node
 
     def copy(self, into: View | Blocks, source: View | Blocks) -> None:
@@ -157,17 +162,10 @@ class Group(Subgroups):
         if not (isinstance(into, Blocks) and isinstance(source, Blocks)):
             self._local(ops.COPY, _view(into), _view(source), tag)
             return
-        if into.whole.buffer == source.whole.buffer or not np.array_equal(into.counts, source.counts):
+        if into.whole.buffer == source.whole.buffer or len(into) != len(source):
             raise ValueError("blocks are copied between two buffers, and into blocks of the same lengths")
-        recorder, used = self._open_recorder(), into.counts > 0
-        recorder.make_room(self._me, int(used.sum()))
-        rows = np.empty((np.count_nonzero(used), WIDTH), np.int64)
-        views = (into.whole.buffer, into.whole.start, source.whole.buffer, source.whole.start)
-        rows[:] = (ops.COPY, self._me, self._lane, self._me, tag, 0, *views, recorder.site(), self._nic)
-        rows[:, 5] = into.counts[used]
-        rows[:, 7] += into.starts[used]
-        rows[:, 9] += source.starts[used]
-        recorder.rows.frombytes(rows.tobytes())
+        with self._steps(len(into)) as each:
+            each.copy(into, source, tag=tag)
 
     def stage(self, into: View, source: View) -> None:
         """A copy that takes no time: it stands for a buffer that real libraries are given beside `data`."""
@@ -185,11 +183,11 @@ class Group(Subgroups):
 
     def signal(self, to: int, tag: Hashable = 0) -> None:
         """Tell a rank of this node, or another lane of this rank, that this lane has come this far."""
-        self._record(ops.SIGNAL, self._local_peer(to), self._tag(tag))
+        self._record(ops.SIGNAL, self._local_peer(to), self._recorder.tag(tag))
 
     def wait(self, source: int, tag: Hashable = 0) -> None:
         """Hold this lane until the matching signal."""
-        self._record(ops.WAIT, self._local_peer(source), self._tag(tag))
+        self._record(ops.WAIT, self._local_peer(source), self._recorder.tag(tag))
 
     def compute(self, seconds: float) -> None:
         """Keep this rank's core busy."""
@@ -235,7 +233,9 @@ class Group(Subgroups):
         self.join(*(Group(recorder, self._members, self._me, lane) for lane in left))
 
     def _hand_over(self, other: Group) -> None:
-        tag = self._tag(None)  # each wait is written right after its signal, so one tag serves them all
+        tag = self._recorder.tag(
+            None
+        )  # each wait is written right after its signal, so one tag serves them all
         self._record(ops.SIGNAL, self._me, tag)
         other._record(ops.WAIT, self._me, tag)
 
@@ -248,7 +248,7 @@ class Group(Subgroups):
     def _message(self, kind: int, view: View, rank: int, tag: Hashable) -> None:
         peer = self._peer(rank)
         if _view(view).count:
-            self._record(kind, peer, self._tag(tag), view.count, view.buffer, view.start)
+            self._record(kind, peer, self._recorder.tag(tag), view.count, view.buffer, view.start)
 
     def _local(self, kind: int, into: View, source: View, tag: int = 0) -> None:
         if _view(into).count != _view(source).count:
@@ -286,10 +286,6 @@ class Group(Subgroups):
         if self._lane != recorder.main_lane and self._lane not in recorder.open_lanes:
             raise ValueError(_ENDED)
         return recorder
-
-    def _tag(self, tag: Hashable) -> int:
-        tags = self._recorder.tags
-        return tags.setdefault(tag, len(tags))
 
     def _peers(self, ranks: Peers, steps: int) -> list[int] | np.ndarray:
         """One peer for all steps, or one for each."""

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import partial
 from math import gcd
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from emu.schedule.group import Group
 from emu.schedule.layout import Layout
 from emu.schedule.recording import Writer
 from emu.schedule.views import Blocks, View
+
+Numbers = TypeVar("Numbers", int, np.ndarray)
 
 
 class Leaders:
@@ -50,8 +53,8 @@ class Leaders:
         """This node's ranks, numbered so that those of one part are neighbours."""
         return world.subgroup(self._ranks(world.node_index))
 
-    def position(self, number: int, node_size: int) -> int:
-        """A leader's rank in `node`."""
+    def position(self, number: Numbers, node_size: int) -> Numbers:
+        """A leader's rank in `node`, or those of several."""
         return number * node_size // self.count if self._spread else number
 
     def number(self, world: Group) -> int | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import cycle
 
 import numpy as np
 
@@ -54,6 +53,20 @@ def broadcast(group: Group, data: View, root: int = 0, radix: int = 2) -> None:
         group.send(data, child)
 
 
+def reduce_and_broadcast_each(up: Group, down: Group, blocks: Blocks) -> None:
+    """As `reduce` on one lane and `broadcast` on another for each block, in bulk, at any rank but rank 0."""
+    parent, children = _tree(up, 0, 2)
+    assert parent is not None
+    with up._steps(len(blocks)) as each:
+        for child in children:
+            each.receive(blocks, child, reduce=True)
+        each.send(blocks, parent)
+    with down._steps(len(blocks)) as each:
+        each.receive(blocks, parent)
+        for child in reversed(children):
+            each.send(blocks, child)
+
+
 def _tree(group: Group, root: int, radix: int) -> tuple[int | None, list[int]]:
     """This rank's parent and its children, nearest first."""
     size = group.size
@@ -99,11 +112,12 @@ def _subtree(blocks: Blocks, rank: int, root: int) -> list[View]:
 def relay(group: Group, chunks: Blocks, source: int | None, to: int | None, reduce: bool = False) -> None:
     """One rank of a chain. It has two lanes, so that it takes in one chunk while the last one leaves."""
     lanes = group.lane(), group.lane()
-    for lane, chunk in zip(cycle(lanes), chunks):
-        if source is not None:
-            (lane.receive_reduce if reduce else lane.receive)(chunk, source)
-        if to is not None:
-            lane.send(chunk, to)
+    for lane, own in zip(lanes, (chunks[::2], chunks[1::2]), strict=True):
+        with lane._steps(len(own)) as each:
+            if source is not None:
+                each.receive(own, source, reduce=reduce)
+            if to is not None:
+                each.send(own, to)
     group.join(*lanes)
 
 

@@ -40,8 +40,8 @@ ALL_BUT_ONE = -1  # as the rounds to skip
 _OFTEN_ALL_ALIKE = ("tag", "source", "source_start", "site", "nic", "moved")
 _BATCH = 4000 * WIDTH  # rows that still lie in the cache when they are turned into columns
 _HERE = Path(__file__).parent
-_GROUP = str(_HERE / "group.py")
-_SHARED = {_GROUP, *(str(_HERE / f"{kind}phases.py") for kind in ("", "grid_", "switch_"))}
+_VOCABULARY = {str(_HERE / "group.py"), str(_HERE / "steps.py")}
+_SHARED = {*_VOCABULARY, *(str(_HERE / f"{kind}phases.py") for kind in ("", "grid_", "switch_"))}
 
 
 class RankTooLongError(CapacityError):
@@ -173,6 +173,9 @@ class Recorder:
             self.buffers[number] = self.buffers[number]._replace(count=count)
         return number
 
+    def tag(self, tag: Hashable) -> int:
+        return self.tags.setdefault(tag, len(self.tags))
+
     def cite(self, file: str, place: str) -> None:
         self._cited, self.has_sites = len(self._sites), True
         self._sites.append(Site(file, 0, place))
@@ -184,7 +187,7 @@ class Recorder:
         frame: FrameType = sys._getframe(2)
         phase = ""
         while (file := frame.f_code.co_filename) in _SHARED and frame.f_back:
-            if file != _GROUP:
+            if file not in _VOCABULARY:
                 phase = frame.f_code.co_name
             frame = frame.f_back
         key = (id(frame.f_code), frame.f_lasti, phase)

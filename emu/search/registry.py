@@ -13,7 +13,7 @@ import inspect
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -24,6 +24,8 @@ from emu.errors import ScenarioError
 from emu.schedule import user_code
 from emu.schedule.collectives import COLLECTIVES
 from emu.search.context import Choice, Context
+
+_signature = lru_cache(maxsize=128)(inspect.signature)  # a program asks again for each new size of a call
 
 
 @cache
@@ -90,7 +92,7 @@ class Algorithm:
     @property
     def parameters(self) -> dict[str, Any]:
         """Those that a user may set, with their defaults: all after (world, data), or after the context."""
-        every = list(inspect.signature(self.function).parameters.values())
+        every = list(_signature(self.function).parameters.values())
         leading, told = every[: 1 if self.tunes else 2], COLLECTIVES[self.collective].arguments
         return {
             p.name: p.default
@@ -101,7 +103,7 @@ class Algorithm:
 
     @property
     def _takes_any(self) -> bool:
-        return any(p.kind == p.VAR_KEYWORD for p in inspect.signature(self.function).parameters.values())
+        return any(p.kind == p.VAR_KEYWORD for p in _signature(self.function).parameters.values())
 
     def with_parameter(self, key: str, value: Any) -> Algorithm:
         return Algorithm.of({"name": self.spelling, **self.given, key: value}, self.collective)
@@ -137,7 +139,7 @@ class Algorithm:
         """The parameters, spelt as the function spells them."""
         name, function = self.name, self.function
         try:
-            signature = inspect.signature(function)
+            signature = _signature(function)
         except ValueError:
             raise ScenarioError(f"{name} is not a Python function of (world, data)") from None
         spelt, known = {plain(key): key for key in self.parameters}, {}

@@ -35,6 +35,9 @@ class Search(Generic[Candidate]):
         self.small = budget // _SMALL
         self._long_shots = 0  # their effort so far
         self._choices: dict[Candidate, Choice] = {}
+        self._settling: dict[
+            Candidate, int
+        ] = {}  # the effort of each one's own search, where it tunes itself
         self._beaten: set[Candidate] = set()
         self.timed: dict[Candidate, Timed] = {}
         self.too_large: dict[Candidate, int] = {}  # the limit that each went over
@@ -60,6 +63,7 @@ class Search(Generic[Candidate]):
                     raise CapacityError("the budget is spent")
                 if candidate not in self._choices:
                     self._choices[candidate] = self._settle(candidate)
+                    self._settling[candidate] = before - self.left
                 choice = self._choices[candidate]
                 seconds = self._context.time(choice, most, beat)
                 if seconds == inf and beat < inf:
@@ -75,12 +79,10 @@ class Search(Generic[Candidate]):
     def long_shot(self, behind: Candidate, candidate: Candidate, beat: float) -> float:
         """Time a change to one that is far behind. After their share of effort, such trials must be tiny."""
         before, limit = self.left, self.small if self._long_shots < 2 * self.small else self.small // _SMALL
-        if (
-            candidate not in self.timed
-            and behind in self.timed
-            and self.timed[behind].effort > _SMALL * limit
-        ):
-            self.too_large.setdefault(candidate, limit)  # even to settle it would take longer
+        if candidate not in self.timed and behind in self.timed:
+            too_long = self.timed[behind].effort > _SMALL * limit or self._settling[behind] > limit
+            if too_long:  # even to settle it would take longer
+                self.too_large.setdefault(candidate, limit)
         seconds = self.time(candidate, limit, beat)
         self._long_shots += limit if candidate in self.too_large else before - self.left
         return seconds

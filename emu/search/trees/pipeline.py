@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from emu.schedule.group import Group
-from emu.schedule.phases import broadcast, reduce
+from emu.schedule.phases import broadcast, reduce, reduce_and_broadcast_each
 from emu.schedule.views import View
 from emu.search.trees.overlay import Tree
 
@@ -24,16 +25,23 @@ class PipelinedTrees:
     trees: Sequence[Tree]
     shares: np.ndarray  # [round, tree], of the whole tensor
 
+    @cached_property
+    def _ends(self) -> np.ndarray:
+        """Of the chunks, as shares of the tensor, after a first 0."""
+        ends = np.cumsum([0.0, *self.shares.ravel()])
+        return ends / ends[-1]
+
     def __call__(self, world: Group, data: View) -> None:
         node, (rounds, count) = world.node, self.shares.shape
-        ends = np.cumsum(self.shares.ravel())
-        cuts = [0, *np.rint(ends / ends[-1] * len(data)).astype(int).tolist()]
-        trees = self.trees if node.rank == 0 else ()
-        roles = [_Role(world.across_nodes, tree, tag) for tag, tree in enumerate(trees)]
+        cuts = np.rint(self._ends * len(data)).astype(int)
+        if node.rank:
+            reduce_and_broadcast_each(node.lane(), node, data.split(np.diff(cuts[::count])))
+            return
+        roles = [_Role(world.across_nodes, tree, tag) for tag, tree in enumerate(self.trees)]
         gathering = node.lane()
         around = (gathering, node) if node.size > 1 else (None, None)
         for turn in range(rounds):
-            cut = cuts[turn * count : (turn + 1) * count + 1]
+            cut = cuts[turn * count : (turn + 1) * count + 1].tolist()
             reduce(gathering, data[cut[0] : cut[-1]])
             for role, start, stop in zip(roles, cut, cut[1:], strict=False):
                 if start < stop:
