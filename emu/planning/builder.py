@@ -17,12 +17,13 @@ from emu.numerics.precision import Precision
 from emu.numerics.scaling import STATISTICS
 from emu.planning.folding import NearSymmetryError, NoSymmetryError, folded
 from emu.planning.plan import Plan, arithmetic
-from emu.planning.rounds import Rounds, roughly, steady
+from emu.planning.rounds import Rounds, steady
 from emu.scenario.call_spec import CallSpec
 from emu.schedule.collectives import Goal
 from emu.schedule.layout import Layout
 from emu.schedule.narrowing import narrowed
 from emu.schedule.recording import MAX_OPERATIONS, MAX_PROVED_OPERATIONS, longest_loop, record
+from emu.schedule.rolled import NotRolledError
 from emu.schedule.schedule import NEGLIGIBLE, Schedule
 from emu.schedule.symmetry import Symmetry
 from emu.search.context import Choice
@@ -40,8 +41,6 @@ _BYTES_LOCATED = 600  # where the pricing follows data through a node's memories
 _ALWAYS_AFFORDED = 50_000  # operations
 _QUICK = 3_000_000  # operations: up to here, an exact time is worth more than a shorter wait
 _WORTH_CUTTING = 100_000  # operations: fewer are timed sooner than three shorter trials are planned
-# A pipeline that does not become steady is timed whole up to the first figure, and in part past that.
-_UNSTEADY, _IN_PART = 20_000_000, 12_000_000
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,7 @@ class Builder:
     shown: bool = False
     trial: bool = False
     skipped: int = 0  # rounds
+    rolls: bool = False
 
     @property
     def machine(self) -> Machine:
@@ -73,6 +73,7 @@ class Builder:
             "limit": _affordable(limit, proved, self.conditions.machine),
             "sites": sites or proved or self.shown,
             "skipped": self.skipped,
+            "rolls": self.rolls,
         }
         schedule = record(self.choice.write, self.layout, spec.goal, **options)
         proof = None
@@ -92,8 +93,11 @@ class Builder:
         with suppress(CapacityError):
             return self.shortest(min(limit, _WORTH_CUTTING), least)
         plans: dict[Costs, Plan] = {}
+        rolled = self._rolled(limit)
 
         def planned(kept: int) -> Plan:
+            if rolled:
+                return replace(rolled, costs=_without(rolled.costs, loop.rounds - kept))
             return replace(self, skipped=loop.rounds - kept).shortest(limit, 0)
 
         def trial(kept: int) -> Timeline:
@@ -107,16 +111,21 @@ class Builder:
         if found := steady(rounds, trial):
             return replace(plans[found.costs], extended=found)
         plans.clear()
-        if self.trial or loop.travels:
-            return self.shortest(limit, least)
-        try:
-            return self.shortest(min(limit, _UNSTEADY), least)
-        except CapacityError:
-            if (most := 2 * _IN_PART // len(planned(2).schedule)) < 2:
-                raise
-            if most >= loop.rounds or not (found := roughly(rounds, trial, most)):
-                return self.shortest(limit, least)
-        return replace(plans[found.costs], extended=found, steady=False)
+        if rolled and not self.trial:
+            return replace(rolled, extended=play(rolled.costs, self.conditions.fork()))
+        return rolled or self.shortest(limit, least)
+
+    def _rolled(self, limit: int) -> Plan | None:
+        """With one lap of each loop, if all cost the same. With caches, that depends on the laps before."""
+        if self.machine.inside.caches:
+            return None
+        with suppress(NotRolledError, CapacityError):
+            plan = replace(self, rolls=True).shortest(limit, 0)
+            # Shared memory comes to lie with its first writer, who may be another in each lap.
+            placed = not self.machine.inside.uniform and any(each.owner < 0 for each in plan.schedule.buffers)
+            if plan.schedule.rolled and not placed and not (plan.folded and plan.folded.approximate):
+                return plan
+        return None
 
     def shortest(self, limit: int, least: int) -> Plan:
         """Folded, if it has over `least` operations. Blocks are evened out only if that saves much."""
@@ -161,6 +170,7 @@ class Builder:
                 "symmetry": symmetry,
                 "sites": self.shown,
                 "skipped": self.skipped,
+                "rolls": self.rolls,
             }
             schedule = record(self.choice.write, self.layout, goal, **options)
             return self._price(
@@ -181,6 +191,13 @@ class Builder:
         if len(schedule) > _QUICK:
             hand_back_large_arrays()
         return price(schedule, self.machine, precision, _payload(schedule, precision, proof))
+
+
+def _without(rolled: Costs, rounds: int) -> Costs:
+    """With so many rounds fewer in each long loop."""
+    schedule = rolled.schedule
+    assert schedule.rolled
+    return replace(rolled, schedule=replace(schedule, rolled=schedule.rolled.without(rounds), skipped=rounds))
 
 
 def _affordable(limit: int, proved: bool, machine: Machine) -> int:

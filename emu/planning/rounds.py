@@ -58,15 +58,6 @@ def steady(rounds: Rounds, trial: Trial) -> Timeline | None:
     return None
 
 
-def roughly(rounds: Rounds, trial: Trial, most: int) -> Timeline | None:
-    """Extended from the pace of its first rounds, for a schedule that is neither steady nor can be timed."""
-    few = most // 2
-    shorter, longer = trial(few), trial(most)
-    if not all(_like_loops(each, rounds.count, few) and each.finished for each in (shorter, longer)):
-        return None
-    return replace(longer, shorter=shorter, times=(rounds.count - most) / (most - few))
-
-
 def _like_loops(timeline: Timeline, rounds: int, kept: int) -> bool:
     """Whether every loop was either cut as planned, or is too short to matter."""
 
@@ -82,9 +73,10 @@ def _in_line(timelines: list[Timeline], times: float) -> bool:
     """Whether the time, the work and the age of the data in the caches all grow by equal steps."""
 
     def figures(timeline: Timeline) -> list[float]:
-        costs = timeline.costs
-        work = len(costs.schedule), costs.seconds.sum(), costs.memory.sum(), costs.link_bytes.sum()
-        return [timeline.seconds, costs.schedule.copies, *work, *ages(costs.schedule)]
+        costs, schedule = timeline.costs, timeline.costs.schedule
+        in_nodes = (schedule.in_all_laps(each).sum() for each in (costs.seconds, costs.memory))
+        work = schedule.unrolled, *in_nodes, costs.of_messages(costs.link_bytes).sum()
+        return [timeline.seconds, schedule.copies, *work, *ages(schedule)]
 
     first, second, third = np.array([figures(timeline) for timeline in timelines])
     bend, whole = third - 2 * second + first, third + times * (third - second)
@@ -95,12 +87,11 @@ def _nothing_overtakes(extended: Timeline) -> bool:
     """A slow link near a tree's root is hidden at first by the way to the deepest leaf."""
 
     def ends(timeline: Timeline) -> np.ndarray:
-        costs, ended = timeline.costs, timeline.when[:, ENDED]
+        costs, ended = timeline.costs, timeline.when[: len(timeline.costs.role), ENDED]
         flows = np.zeros(len(costs.routes))
         np.maximum.at(flows, costs.pair, ended[costs.schedule.network_sends])
-        cores = np.bincount(costs.rank, costs.seconds)
         links = costs.link_load() / costs.machine.capacity
-        return np.concatenate((ended[costs.schedule.kind == END], flows, cores, links))
+        return np.concatenate((ended[costs.schedule.kind == END], flows, costs.core_load(), links))
 
     assert extended.shorter
     before, after = ends(extended.shorter), ends(extended)
@@ -113,4 +104,4 @@ def _stays(timelines: list[Timeline]) -> bool:
     """A critical path that moves on round a ring may come to a slow hop that no trial has reached."""
     if not any(loop.travels for loop in timelines[0].costs.schedule.loops):
         return True
-    return len({len(np.unique(each.costs.rank[walk(each).worked])) for each in timelines}) == 1
+    return len({len(np.unique(each.costs.rank[each.laps.ops(walk(each).worked)])) for each in timelines}) == 1

@@ -13,7 +13,7 @@ class Loops(NamedTuple):
     """The ways into the event loop. Each takes the tables as `prepare` returns them."""
 
     advance: Callable[[Any, float, bool], int]
-    arrive: Callable[[Any, int, int, float], None]
+    arrive: Callable[[Any, int, int, int, float], None]
     prepare: Callable[[Tables], Any]
 
 
@@ -39,4 +39,6 @@ def note_work(operations: int) -> bool:
 
 def loops(tables: Tables) -> Loops:
     """For tables of these types."""
-    return Loops(compiled(lanes.advance, tables, 0.0, True), compiled(lanes.arrive, tables, 0, 0, 0.0), pack)
+    return Loops(
+        compiled(lanes.advance, tables, 0.0, True), compiled(lanes.arrive, tables, 0, 0, 0, 0.0), pack
+    )

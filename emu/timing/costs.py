@@ -63,13 +63,27 @@ class Costs:
     @cached_property
     def network_traffic(self) -> tuple[int, float]:
         """The number of the messages that leave their node, and their bytes."""
-        return int(self.leaves_node.sum()), self.payload.sum(where=self.leaves_node).item()
+        messages, size = (self.of_messages(each) for each in (self.leaves_node, self.payload))
+        return int(messages.sum()), size.sum(where=self.leaves_node).item()
+
+    def of_messages(self, amounts: np.ndarray) -> np.ndarray:
+        """From what each message has in one lap, what it has in all."""
+        return self.schedule.in_all_laps(amounts, self.schedule.network_sends)
+
+    def by_pair(self, amounts: np.ndarray) -> np.ndarray:
+        """Likewise, added up for each flow of messages."""
+        return np.bincount(self.pair, self.of_messages(amounts), len(self.message_keys))
+
+    def core_load(self) -> np.ndarray:
+        """The fixed seconds of each rank's core."""
+        return np.bincount(self.rank, self.schedule.in_all_laps(self.seconds))
 
     @cached_property
     def effort(self) -> int:
         """The timer's work, in plain operations. Sharing out one resource on a route takes as long as two."""
         flows = len(self.pair) + np.count_nonzero(self.memory)
-        return max(len(self.role), 2 * int(flows) * len(self.routes.resource) // max(len(self.routes), 1))
+        lap = max(len(self.role), 2 * int(flows) * len(self.routes.resource) // max(len(self.routes), 1))
+        return lap * self.schedule.unrolled // len(self.role)
 
     def flow(self, op: int, *, message: bool) -> tuple[bytes, Route]:
         """The key and the route of an operation's message, or of its work. Equal keys queue in order."""
@@ -104,8 +118,8 @@ class Costs:
 
     def _on_links(self, routes: Routes, messages: np.ndarray, work: np.ndarray) -> np.ndarray:
         works, flows = np.flatnonzero(self.memory), len(self.routes)
-        sizes = np.bincount(self.pair, messages, flows) + np.bincount(
-            self.work_flow[works], work[works], flows
+        sizes = np.bincount(self.pair, self.of_messages(messages), flows) + np.bincount(
+            self.work_flow[works], self.schedule.in_all_laps(work[works], works), flows
         )
         load = routes.load(sizes, len(self.machine.capacity))
         load = load[self.folding.stand_in] if self.folding else load

@@ -84,12 +84,13 @@ def split(timeline: Timeline) -> dict[Cause, float]:
 
 def _as_timed(timeline: Timeline) -> dict[Cause, float]:
     worked, sent, arrived, entry = walk(timeline)
-    flights = timeline.when[timeline.costs.schedule.match[arrived], MOVED] - timeline.when[arrived, ENDED]
-    slow = _size_dependent_flight(timeline.costs, arrived)
+    flights = timeline.when[timeline.laps.partners(arrived), MOVED] - timeline.when[arrived, ENDED]
+    sends, _, times = _operations(timeline, arrived)
+    slow = _size_dependent_flight(timeline.costs, sends, times)
     causes = defaultdict(float, {_LATENCY: float(flights.sum()) - slow, _FAULT: entry - timeline.start})
-    for key, place, paying, each in timeline.costs.delays.terms(arrived):
+    for key, place, paying, each in timeline.costs.delays.terms(sends):
         if place == "flight":
-            spent = float(np.broadcast_to(each, len(paying)).sum())
+            spent = float((each * times[np.searchsorted(sends, paying)]).sum())
             causes[Cause("latency_s", "latency", key)] += spent
             causes[_LATENCY] -= spent
     causes[Cause("link_s", "bandwidth", "message_time")] = slow
@@ -98,7 +99,12 @@ def _as_timed(timeline: Timeline) -> dict[Cause, float]:
     return causes
 
 
-def _size_dependent_flight(costs: Costs, sends: np.ndarray) -> float:
+def _operations(timeline: Timeline, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The different operations of these rows in order, which each row has, and in how many laps each is."""
+    return np.unique(timeline.laps.ops(rows), return_inverse=True, return_counts=True)
+
+
+def _size_dependent_flight(costs: Costs, sends: np.ndarray, times: np.ndarray) -> float:
     """What a table of message times adds for their size is time on the link, though it holds none."""
     machine = costs.machine
     if not machine.message_time:
@@ -110,15 +116,17 @@ def _size_dependent_flight(costs: Costs, sends: np.ndarray) -> float:
         machine.message_time.filling(size, latency, routes.alone(machine.capacity)).flight
         for size in (costs.payload[messages], np.ones(len(messages)))
     )
-    added = own - least
+    added = (own - least) * times[np.searchsorted(sends, costs.schedule.network_sends[messages])]
     halves = 0.5 if costs.schedule.uses_switches else 1.0
     return float(np.maximum(added, 0).sum()) * costs.delays.tariff.latency_factor * halves
 
 
-def _on_cores(timeline: Timeline, ops: np.ndarray) -> Iterator[tuple[Cause, float]]:
+def _on_cores(timeline: Timeline, rows: np.ndarray) -> Iterator[tuple[Cause, float]]:
     costs, conditions = timeline.costs, timeline.conditions
+    distinct, which, times = _operations(timeline, rows)
+    ops = distinct[which]
     machine, kind = costs.machine, costs.schedule.kind[ops]
-    started, took = timeline.when[ops, STARTED], timeline.when[ops, WORKED] - timeline.when[ops, STARTED]
+    started, took = timeline.when[rows, STARTED], timeline.when[rows, WORKED] - timeline.when[rows, STARTED]
     seconds, node = costs.seconds[ops], machine.layout.node_of[costs.rank[ops]]
     alone = seconds + costs.memory[ops] / machine.core_bandwidth[node]
     lost = np.zeros(len(ops))
@@ -138,24 +146,25 @@ def _on_cores(timeline: Timeline, ops: np.ndarray) -> Iterator[tuple[Cause, floa
     working = took - lost - seconds * (kind == COMPUTE)
     yield Cause("node_s", "compute", "compute"), seconds[kind == COMPUTE].sum()
     yield _FAULT, lost.sum()
-    order = np.argsort(ops)
-    for key, place, paying, each in costs.delays.terms(ops):
+    overheads = np.zeros(len(distinct))
+    for key, place, paying, each in costs.delays.terms(distinct):
         if place == "core":
-            working[order[np.searchsorted(ops, paying, sorter=order)]] -= each
-            yield Cause("overhead_s", "overhead", key), np.broadcast_to(each, len(paying)).sum()
+            payers = np.searchsorted(distinct, paying)
+            overheads[payers] += each
+            yield Cause("overhead_s", "overhead", key), (each * times[payers]).sum()
     # All of a copy's time goes to what held it back: making anything else faster would not shorten it.
-    for key, spent in _by_key(timeline, ops, 0, working, "core_bandwidth"):
+    for key, spent in _by_key(timeline, rows, 0, working - overheads[which], "core_bandwidth"):
         on_link = key.endswith(".link_bandwidth")
         yield Cause("link_s", "bandwidth", key) if on_link else Cause("node_s", "memory", key), spent
 
 
-def _on_links(timeline: Timeline, ops: np.ndarray) -> Iterator[tuple[Cause, float]]:
+def _on_links(timeline: Timeline, rows: np.ndarray) -> Iterator[tuple[Cause, float]]:
     """Link time is what each message would take with its route to itself. Sharing and faults add to it."""
     costs, conditions = timeline.costs, timeline.conditions
-    ops = ops[timeline.when[ops, MOVED] < timeline.when[ops, ENDED]][::-1]
-    messages = np.searchsorted(costs.schedule.network_sends, ops)
+    rows = rows[timeline.when[rows, MOVED] < timeline.when[rows, ENDED]][::-1]
+    messages = np.searchsorted(costs.schedule.network_sends, timeline.laps.ops(rows))
     routes, sizes = costs.routes.take(costs.pair[messages]), costs.link_bytes[messages]
-    began, ended = timeline.when[ops, MOVED], timeline.when[ops, ENDED]
+    began, ended = timeline.when[rows, MOVED], timeline.when[rows, ENDED]
     took = ended - began
     # The bytes that each route could have carried meanwhile, without faults and with them.
     healthy = actual = took * routes.alone(costs.machine.capacity)
@@ -166,16 +175,16 @@ def _on_links(timeline: Timeline, ops: np.ndarray) -> Iterator[tuple[Cause, floa
     link, fault = took * sizes / healthy, took * (1 - actual / healthy)
     yield _FAULT, fault.sum()
     for part, seconds in (("link_s", link), ("shared_link_s", took - link - fault)):
-        for key, spent in _by_key(timeline, ops, 1, seconds, "bandwidth"):
+        for key, spent in _by_key(timeline, rows, 1, seconds, "bandwidth"):
             yield Cause(part, "bandwidth", key), spent
 
 
 def _by_key(
-    timeline: Timeline, ops: np.ndarray, column: int, seconds: np.ndarray, otherwise: str
+    timeline: Timeline, rows: np.ndarray, column: int, seconds: np.ndarray, otherwise: str
 ) -> Iterator[tuple[str, float]]:
     """These seconds, added up by what held each operation's work (column 0) or message (1) back."""
     keys = [otherwise, *timeline.costs.machine.keys]
-    held_by = timeline.held_by[ops, column] + 1
+    held_by = timeline.held_by[rows, column] + 1
     return zip(keys, np.bincount(held_by, seconds, len(keys)).tolist(), strict=True)
 
 

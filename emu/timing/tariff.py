@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from math import log2
 from typing import NamedTuple
 
@@ -59,7 +60,7 @@ def tariff_of(schedule: Schedule, machine: Machine, precision: Precision) -> Tar
         costs = protocols.get((protocol.pattern, protocol.name)) or protocols["ring", protocol.name]
         call_overhead, start = call_overhead * costs.launch, costs.start
         if costs.peer:
-            sends = np.bincount(schedule.rank[schedule.kind == ops.SEND]).max(initial=0)
+            sends = _most(schedule, schedule.kind == ops.SEND)
             start += costs.peer * max(int(sends) - _HIDDEN_PEERS, 0)
         local_share = min(protocol.rate / core, 1.0)
         link_share *= min(costs.link_share, protocol.rate / (protocol.link or _gpu_link(machine)) / _LABEL)
@@ -89,9 +90,7 @@ def _cheapest(schedule: Schedule, machine: Machine, element_bytes: float) -> Pro
     works &= (schedule.tag != ops.STAGED) & (max(schedule.layout.sizes) > 1 or schedule.in_domain.any())
     between = schedule.network_sends[~near[schedule.network_sends]]
 
-    def most(chosen: np.ndarray, each: np.ndarray | None = None) -> float:
-        return float(np.bincount(schedule.rank[chosen], each).max(initial=0))
-
+    most = partial(_most, schedule)
     hops, posts = most(inside & (schedule.peer != schedule.rank)), most(between)
     on_links = most(works, schedule.count[works]) * element_bytes / _gpu_link(machine) / settings.link_share
     on_nics = most(between, schedule.count[between]) * element_bytes / _nic(machine)
@@ -110,6 +109,11 @@ def _cheapest(schedule: Schedule, machine: Machine, element_bytes: float) -> Pro
         return delays + max(on_links / costs.link_share, on_nics / costs.network_share)
 
     return Protocol(min((name for name in PROTOCOLS if (pattern, name) in protocols), key=seconds), pattern)
+
+
+def _most(schedule: Schedule, chosen: np.ndarray, each: np.ndarray | int = 1) -> float:
+    """Of all ranks' sums over their chosen operations."""
+    return float(np.bincount(schedule.rank[chosen], each * schedule.laps[chosen]).max(initial=0))
 
 
 def _gpu_link(machine: Machine) -> float:

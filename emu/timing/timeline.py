@@ -18,6 +18,7 @@ from emu.schedule.schedule import END, SEND
 from emu.timing.conditions import Conditions, Planted
 from emu.timing.costs import Costs
 from emu.timing.events import ENDED, MOVED
+from emu.timing.laps import Laps
 from emu.timing.timer import Timer
 
 Amount = TypeVar("Amount", float, np.ndarray)
@@ -33,7 +34,7 @@ class Timeline:
     costs: Costs
     start: float
     entries: list[float]  # when each rank entered
-    when: np.ndarray  # per operation, the moments that `events` names; -1 if never
+    when: np.ndarray  # the moments that `events` names, or -1: per operation, and then as `laps` says
     latency: np.ndarray  # per message between nodes, jitter included
     held_by: np.ndarray  # per operation, as the timer gives it
     stopped_by: Planted | None = None  # the fault that kept it from finishing
@@ -45,12 +46,16 @@ class Timeline:
 
     @property
     def finished(self) -> bool:
-        return bool(np.all(self.when[self.costs.schedule.kind == END, ENDED] >= 0))
+        return bool(np.all(self.when[np.flatnonzero(self.costs.schedule.kind == END), ENDED] >= 0))
+
+    @cached_property
+    def laps(self) -> Laps:
+        return Laps(self.costs.schedule)
 
     @cached_property
     def last(self) -> int:
         """The first of the operations that end last."""
-        ended = self.when[:, ENDED]
+        ended = self.when[: len(self.costs.role), ENDED]
         return int(np.argmax(ended == ended.max()))  # its own argmax would copy the column
 
     @property

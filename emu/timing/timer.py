@@ -12,17 +12,19 @@ import numpy as np
 
 from emu.machine.model import Machine
 from emu.machine.routes import Routes
-from emu.schedule.schedule import END
 from emu.timing import compiled, events
 from emu.timing.costs import Costs
 from emu.timing.events import Tables, heap
 from emu.timing.events.lanes import PAUSED
 from emu.timing.events.links import touch
+from emu.timing.laps import Laps
+from emu.timing.tables import call_columns, empty_tables, longer
 
 _KEPT_OPERATIONS = 20_000  # the rows of a call up to this size are kept, ready for its next time,
 _PLACES = 8  # with the way to each of so many places in the tables
 # A call's operations, its messages and its lanes all take rows from the same first one on.
-_CALL_TABLES = Tables._fields[: Tables._fields.index("core")]
+_CALL_TABLES = Tables._fields[: Tables._fields.index("lap")]
+_LANE_TABLES = _CALL_TABLES[_CALL_TABLES.index("flow") :]
 
 
 class _Columns(NamedTuple):
@@ -48,46 +50,7 @@ class Timer:
 
     def __init__(self, machine: Machine, now: float = 0.0) -> None:
         self._machine = machine
-        resources, ranks = len(machine.capacity), machine.layout.ranks
-        link, room = np.zeros((resources, 9), np.int64), np.zeros((resources, 4))
-        link[:, events.FIRST], link[:, events.KIND], room[:, events.CAPACITY] = (
-            -1,
-            machine.key_of,
-            machine.capacity,
-        )
-        link[:, events.POOL] = link[:, events.RESERVING] = -1
-        self._arrays = Tables(
-            role=np.empty(0, np.int8),
-            lane_of=np.empty(0, np.int32),
-            match=np.empty(0, np.int32),
-            seconds=np.empty(0),
-            memory=np.empty(0),
-            work_flow=np.empty(0, np.int32),
-            local_latency=np.empty(0),
-            when=np.empty((0, 4)),
-            held_by=np.empty((0, 2), np.int8),
-            message_flow=np.empty(0, np.int64),
-            link_bytes=np.empty(0),
-            latency=np.empty(0),
-            lane=np.empty((0, 10), np.int32),
-            heap_lane=np.empty(0, np.int32),
-            heap_time=np.empty(0),
-            core=np.full((ranks, 2), -1, np.int64),
-            speed=np.ones(ranks),
-            flow=np.empty((1, 8), np.int64),
-            motion=np.empty((1, 5)),
-            hop=np.empty((1, 4), np.int32),
-            weight=np.empty(1),
-            link=link,
-            room=room,
-            pool=np.zeros((resources, 6)),
-            changed=np.empty(resources, np.int32),
-            found_links=np.empty(resources, np.int32),
-            open_links=np.empty(resources, np.int32),
-            found_flows=np.empty(1, np.int32),
-            count=np.array([0] * events.COPIES_OVERLAP + [machine.inside.copies_overlap], np.int64),
-            now=np.array([now], np.float64),
-        )
+        self._arrays = empty_tables(machine, now)
         self._calls: dict[int, TimedCall] = {}  # by their first rows
         self._gaps = [(0, 2**62)]  # the free rows, in order
         self._kept: WeakKeyDictionary[Costs, _Columns] = WeakKeyDictionary()
@@ -109,8 +72,7 @@ class Timer:
 
     def add(self, costs: Costs, jitter: np.ndarray | None = None) -> TimedCall:
         """Enter a call. None of its ranks moves until it is started."""
-        operations = len(costs.role)
-        rows, kept = self._take_rows(operations), self._kept.get(costs)
+        rows, kept = self._take_rows(costs.schedule.unrolled), self._kept.get(costs)
         if kept and jitter is None and (copies := kept.copies.get(rows.start)):
             for target, source in copies:
                 target[:] = source
@@ -127,14 +89,17 @@ class Timer:
         self, costs: Costs, kept: _Columns | None, rows: slice, jitter: np.ndarray | None
     ) -> dict[str, np.ndarray]:
         columns = kept.by_name if kept else self._columns(costs)
-        if not kept and len(costs.schedule) <= _KEPT_OPERATIONS:
+        if not kept and rows.stop - rows.start <= _KEPT_OPERATIONS:
             self._kept[costs] = _Columns(columns, {})
         if jitter is not None:
             columns = columns | {"latency": costs.latency + jitter}
         if len(self._arrays.role):
+            assert not (costs.schedule.rolled or len(self._arrays.lap)), "a rolled call is timed alone"
             self._copy(columns, rows)
         else:
-            self._borrow(columns)
+            self._borrow(
+                columns | {"lap": Laps(costs.schedule).table} if costs.schedule.rolled else columns, rows
+            )
         self._arrays.when[rows] = self._arrays.held_by[rows] = -1
         if kept and jitter is None and len(kept.copies) < _PLACES:
             kept.copies[rows.start] = self._copies(columns, rows)
@@ -156,29 +121,15 @@ class Timer:
         ]
 
     def _columns(self, costs: Costs) -> dict[str, np.ndarray]:
-        schedule, flows = costs.schedule, self._flows_of(costs)
-        columns = {
-            "role": costs.role,
-            "lane_of": schedule.lane,
-            "match": schedule.match,
-            "seconds": costs.seconds,
-            "memory": costs.memory,
-            "work_flow": costs.work_flow if flows is None else flows[costs.work_flow],
-            "local_latency": np.zeros(len(schedule)) if costs.local_latency is None else costs.local_latency,
-            "message_flow": costs.pair if flows is None else flows[costs.pair],
-            "link_bytes": costs.link_bytes,
-            "latency": costs.latency,
-            "lane": _lanes(costs),
-        }
-        types = self._arrays._asdict()
+        columns, types = call_columns(costs, self._flows_of(costs)), self._arrays._asdict()
         return {name: np.ascontiguousarray(column, types[name].dtype) for name, column in columns.items()}
 
-    def _borrow(self, columns: dict[str, np.ndarray]) -> None:
+    def _borrow(self, columns: dict[str, np.ndarray], rows: slice) -> None:
         """Most timers see one call only, and a copy of it would double a large prediction's memory."""
-        t, lanes, operations = self._arrays, columns["lane"].copy(), len(columns["role"])
-        results = {"when": _longer(t.when, operations), "held_by": _longer(t.held_by, operations)}
-        heap = {"heap_lane": _longer(t.heap_lane, len(lanes)), "heap_time": _longer(t.heap_time, len(lanes))}
-        self._use(**columns | results | heap | {"lane": lanes})
+        t, lanes = self._arrays, columns["lane"].copy()
+        results = {"when": longer(t.when, rows.stop), "held_by": longer(t.held_by, rows.stop)}
+        scratch = {name: longer(getattr(t, name), len(lanes)) for name in _LANE_TABLES}
+        self._use(**columns | results | scratch | {"lane": lanes})
         self._borrowing = True
 
     def _copy(self, columns: dict[str, np.ndarray], rows: slice) -> None:
@@ -195,7 +146,7 @@ class Timer:
     def start(self, call: TimedCall, rank: int, time: float) -> None:
         """One rank enters the call, at a time that is not past."""
         first = call.costs.schedule.first_op.item(rank)
-        self._arrive(self._tables, call.rows.start, first, time if time > self.now else self.now)
+        self._arrive(self._tables, call.rows.start, first, 0, time if time > self.now else self.now)
 
     def advance(self, until: float = inf) -> tuple[TimedCall, int] | None:
         """Run until a rank finishes a call, and say which; or up to `until`; or until nothing can move."""
@@ -291,19 +242,25 @@ class Timer:
         flows = slice(self._flow_count, self._flow_count + len(routes))
         hops = slice(self._hop_count, self._hop_count + len(routes.resource))
         self._flow_count, self._hop_count = flows.stop, hops.stop
-        self._grow(("flow", "motion", "found_flows"), flows.stop)
+        self._grow(("last_in_line",), flows.stop)
         self._grow(("hop", "weight"), hops.stop)
-        t, first = self._arrays, hops.start + routes.first
-        t.flow[flows] = -1
-        t.flow[flows, events.FIRST_HOP], t.flow[flows, events.END_HOP] = first[:-1], first[1:]
-        t.hop[hops, events.LINK], t.hop[hops, events.OWNER] = routes.resource, flows.start + routes.flow
-        t.weight[hops] = routes.weight
+        self._arrays.last_in_line[flows] = -1
+        if (missing := np.diff(routes.first).max() + 1 - len(self._arrays.vacant)) > 0:
+            self._use(vacant=np.append(self._arrays.vacant, np.full(missing, -1, np.int32)))
+        if not flows.start:  # they are only read, so the first call's own will do
+            self._use(route_first=routes.first, route_link=routes.resource, route_weight=routes.weight)
+            return
+        self._grow(("route_first",), flows.stop + 1)
+        self._grow(("route_link", "route_weight"), hops.stop)
+        t = self._arrays
+        t.route_first[flows.start + 1 : flows.stop + 1] = hops.start + routes.first[1:]
+        t.route_link[hops], t.route_weight[hops] = routes.resource, routes.weight
 
     def _grow(self, names: tuple[str, ...], rows: int) -> None:
         """Make room for this many rows in these tables."""
         have = len(getattr(self._arrays, names[0]))
         if rows > have:
-            self._use(**{name: _longer(getattr(self._arrays, name), max(rows, 2 * have)) for name in names})
+            self._use(**{name: longer(getattr(self._arrays, name), max(rows, 2 * have)) for name in names})
 
     def _use(self, **tables: np.ndarray) -> None:
         self._arrays = self._arrays._replace(**tables)
@@ -313,22 +270,3 @@ class Timer:
         self._tables = prepare(self._arrays)
         for kept in self._kept.values() if "role" in tables else ():
             kept.copies.clear()
-
-
-def _lanes(costs: Costs) -> np.ndarray:
-    """The rows of a call's lanes before it starts. Each opens with a wait."""
-    schedule = costs.schedule
-    last = np.flatnonzero(schedule.ends_lane)
-    first = np.concatenate(([0], last[:-1] + 1))
-    lane = np.zeros((len(last), 10), np.int32)
-    lane[:, events.AT], lane[:, events.LAST] = first, last
-    lane[:, events.MESSAGE] = np.searchsorted(schedule.network_sends, first)
-    lane[:, events.RANK], lane[:, events.IS_MAIN] = costs.rank[first], schedule.kind[last] == END
-    lane[:, events.STAGE], lane[:, events.HEAP_AT] = events.WAITING, -1
-    return lane
-
-
-def _longer(table: np.ndarray, rows: int) -> np.ndarray:
-    longer = np.empty((rows, *table.shape[1:]), table.dtype)
-    longer[: len(table)] = table
-    return longer

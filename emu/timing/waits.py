@@ -13,7 +13,7 @@ from emu.timing.timeline import Timeline
 
 
 class Waits(NamedTuple):
-    """The operations on a call's critical path, last first."""
+    """The operations on a call's critical path, last first, each by its row of the timeline."""
 
     worked: np.ndarray  # those whose time on a core is on the path
     sent: np.ndarray  # sends whose time on the links is
@@ -27,9 +27,11 @@ def walk(timeline: Timeline) -> Waits:
     schedule, when, role, match = costs.schedule, times.data, costs.role.data, costs.schedule.match.data
     rank_of, ends_lane, sends = schedule.rank.data, schedule.ends_lane.data, schedule.network_sends
 
+    laps = timeline.laps
+
     @cache
-    def queue(rank: int, flow: int) -> tuple[memoryview, memoryview]:
-        """What held a rank's core (flow -1) or one of its flows, and when each let go, in order."""
+    def queue(rank: int, flow: int) -> tuple[memoryview, ...]:
+        """What held a rank's core (flow -1) or one of its flows, in which lap, and when each let go."""
         first, stop = schedule.first_op[rank : rank + 2]
         if flow < 0:
             ops, took, gave = np.arange(first, stop), STARTED, WORKED
@@ -38,31 +40,36 @@ def walk(timeline: Timeline) -> Waits:
         else:
             own = slice(*np.searchsorted(sends, (first, stop)))
             ops, took, gave = sends[own][costs.pair[own] == flow], MOVED, ENDED
-        ops = ops[times[ops, took] < times[ops, gave]]
-        ops = ops[np.argsort(times[ops, gave], kind="stable")]
-        return ops.data, times[ops, gave].data
+        ops, lap, rows = laps.every(ops)
+        released = times[rows, gave]
+        held = np.flatnonzero(times[rows, took] < released)
+        held = held[np.argsort(released[held], kind="stable")]
+        return ops[held].data, lap[held].data, released[held].data
 
-    def ahead(rank: int, flow: int, time: float) -> int:
-        ops, released = queue(rank, flow)
-        return ops[bisect_left(released, time)]
+    def ahead(rank: int, flow: int, time: float) -> tuple[int, int]:
+        ops, lap, released = queue(rank, flow)
+        at = bisect_left(released, time)
+        return ops[at], lap[at]
 
     worked, sent, arrived = list[int](), list[int](), list[int]()
-    op, whole = timeline.last, True  # not whole: only up to the end of its work on the core
+    op, lap, whole = timeline.last, 0, True  # not whole: only up to the end of its work on the core
     while True:
+        row = laps.row(op, lap)
         if whole and role[op] == TRANSMIT:
-            sent.append(op)
-            if when[op, MOVED] > when[op, WORKED]:
-                op = ahead(rank_of[op], costs.pair.item(sends.searchsorted(op)), when[op, MOVED])
+            sent.append(row)
+            if when[row, MOVED] > when[row, WORKED]:
+                op, lap = ahead(rank_of[op], costs.pair.item(sends.searchsorted(op)), when[row, MOVED])
                 continue
-        worked.append(op)
-        reached = -1.0 if ends_lane[op - 1] else when[op - 1, ENDED]
-        awaited = role[op] == TAKE and when[op, MOVED] > reached
-        whole = when[op, STARTED] <= (when[op, MOVED] if awaited else reached)
+        worked.append(row)
+        before = laps.before(op, lap)
+        reached = -1.0 if ends_lane[op - 1] else when[laps.row(*before), ENDED]
+        awaited = role[op] == TAKE and when[row, MOVED] > reached
+        whole = when[row, STARTED] <= (when[row, MOVED] if awaited else reached)
         if not whole:
-            op = ahead(rank_of[op], -1, when[op, STARTED])
+            op, lap = ahead(rank_of[op], -1, when[row, STARTED])
         elif not awaited:
-            op -= 1
+            op, lap = before
         elif match[op] < 0:  # a rank enters the call
-            return Waits(np.array(worked), np.array(sent, int), np.array(arrived, int), when[op, MOVED])
+            return Waits(np.array(worked), np.array(sent, int), np.array(arrived, int), when[row, MOVED])
         elif role[op := match[op]] == TRANSMIT or costs.local_latency is not None:
-            arrived.append(op)
+            arrived.append(laps.row(op, lap))

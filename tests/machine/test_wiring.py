@@ -6,7 +6,7 @@ import emu
 from emu.machine.description import describe
 from emu.reports.text.machine_text import machine_as_text
 from emu.schedule.recording import record
-from emu.schedule.switch_phases import switch_all_gather, switch_reduce_scatter
+from emu.schedule.switch_phases import NodeSwitch
 from tests.algorithms.plans import goal
 from tests.machine.networks import machine
 from tests.machine.test_nodes import MB, ms, node
@@ -170,9 +170,9 @@ def test_a_message_between_nodes_loads_the_memories_at_its_ends(levels):
 
 
 def through_the_switch(group, data):
-    blocks = data.split(group.size)
-    switch_reduce_scatter(group, group, blocks)
-    switch_all_gather(group, group, blocks)
+    blocks, switch = data.split(group.size), NodeSwitch(group, group.size)
+    switch.reduce_scatter(group, group, blocks)
+    switch.all_gather(group, group, blocks)
 
 
 def test_a_domains_switch_adds_for_all_its_nodes_and_no_others():

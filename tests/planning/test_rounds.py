@@ -5,6 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import emu
+from emu.schedule.layout import Layout
+from emu.schedule.recording import record
+from emu.schedule.rolled import NotRolledError
+from tests.algorithms.plans import goal
 from tests.planning.test_folding import SOCKETS, TREE
 
 pytestmark = pytest.mark.usefixtures("small_schedules_are_cut")
@@ -18,6 +22,12 @@ CLUSTERS = [
     {"nodes": 8, "fabric": TREE | {"nodes_per_switch": 4, "routing": "ecmp"}},
 ]
 PIPELINES = [(name, shape) for name in ("broadcast", "reduce") for shape in ("pipeline", "chain")]
+NCCL_LOOPS = [
+    ("allreduce", "nvls_tree"),
+    ("allreduce", "tree"),
+    ("all_gather", "ring"),
+    ("broadcast", "ring"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -88,11 +98,35 @@ def test_a_ring_is_cut_only_if_no_trial_misses_a_slow_hop(differences, cut):
     assert_alike(short, whole)
 
 
-def test_past_the_limit_an_unsteady_pipeline_is_extended_with_a_warning(monkeypatch):
-    monkeypatch.setattr("emu.planning.builder._UNSTEADY", 50_000)
-    monkeypatch.setattr("emu.planning.builder._IN_PART", 50_000)
-    algorithm = {"name": "nccl", "algorithm": "nvls_tree"}
-    short, whole = both({"preset": "dgx_h100", "nodes": 4}, "allreduce", size="1 GiB", algorithm=algorithm)
-    assert "approximate" in short.warnings[-1] and "of 128 rounds" in short.symmetry
-    assert short.time_s == pytest.approx(whole.time_s, rel=0.1)
-    assert short.network_bytes == whole.network_bytes
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    st.sampled_from(["dgx_h100", "dgx_a100", "gb200_nvl72"]),
+    st.integers(2, 10),
+    st.sampled_from([{}, {"fabric": TREE | {"nodes_per_switch": 2, "routing": "ecmp"}}]),
+    st.sampled_from(NCCL_LOOPS),
+    st.integers(4, 40),
+)
+def test_a_rolled_loop_takes_the_time_of_one_that_is_written_out(preset, nodes, fabric, loop, size):
+    collective, name = loop
+    cluster, algorithm = {"preset": preset, "nodes": nodes} | fabric, {"name": "nccl", "algorithm": name}
+    assert_alike(*both(cluster, collective, count=size * nodes * 2**18, algorithm=algorithm))
+
+
+def test_a_pipeline_that_is_never_steady_is_timed_whole_past_the_limit_of_operations(monkeypatch):
+    cluster, algorithm = {"preset": "dgx_h100", "nodes": 12}, {"name": "nccl", "algorithm": "nvls_tree"}
+    scenario = {"cluster": cluster, "allreduce": {"size": "1 GiB", "algorithm": algorithm}}
+    (whole,) = emu.predict(scenario | {"run": {"symmetry": "off"}})
+    monkeypatch.setattr("emu.planning.builder.MAX_OPERATIONS", whole.operations // 4)
+    (rolled,) = emu.predict(scenario)
+    assert (rolled.time_s, rolled.operations, rolled.warnings) == (whole.time_s, whole.operations, [])
+    assert rolled.critical_path == pytest.approx(whole.critical_path)
+
+
+def test_loops_whose_laps_do_not_pair_are_not_rolled():
+    def write(world, data):
+        for half in [data] if world.rank else data.halves():
+            for chunk in world.chunks(half, 1):
+                world.receive(chunk, 0) if world.rank else world.send(chunk, 1)
+
+    with pytest.raises(NotRolledError):
+        record(write, Layout.of([1, 1]), goal(2, 20), rolls=True)

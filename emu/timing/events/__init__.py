@@ -15,27 +15,33 @@ class Tables(NamedTuple):
     memory: Any
     work_flow: Any
     local_latency: Any
-    when: Any
-    held_by: Any  # the kind of resource that held back its work, and its message, for longest
+    when: Any  # per operation, and after those per operation and later lap
+    held_by: Any  # likewise: the kind of resource that held back its work, and its message, for longest
     message_flow: Any  # per message between nodes
     link_bytes: Any
     latency: Any
     lane: Any  # per lane, integers. A lane is in one operation at a time, so all that changes is kept here.
+    flow: Any  # per lane, integers: the flow that it has under way, which goes by the lane's number
+    motion: Any  # likewise
+    found_flows: Any  # scratch for sharing
     heap_lane: Any  # at most one pending event per lane, ordered by time and then by lane
     heap_time: Any
-    core: Any  # per rank
+    lap: Any  # per operation of a rolled call, which has its timer to itself; otherwise empty
+    core: Any  # per rank: the first and the last lane in its queue
     speed: Any  # per rank: how fast its core runs, normally 1
-    flow: Any  # per flow, integers: the messages on one route, or one rank's work on one route
-    motion: Any  # per flow
-    hop: Any  # per flow and link on its route
+    last_in_line: Any  # per route: that of one pair's messages, or of one rank's work. Its lanes take turns.
+    route_first: Any  # these three are the columns of `Routes`
+    route_link: Any
+    route_weight: Any
+    hop: Any  # per link on the route of a flow under way. Rows are reused, so they stay in the host's cache.
     weight: Any  # per hop: the share of the flow's rate that the link carries
+    vacant: Any  # per length of a route: the first of a list of unused runs of so many hops
     link: Any  # per resource, integers. To this loop, cores and memories are links too.
     room: Any  # per link
     pool: Any  # per link
     changed: Any  # links whose flows or capacity changed since rates were last shared
     found_links: Any  # scratch for sharing
     open_links: Any
-    found_flows: Any
     count: Any
     now: Any
 
@@ -46,13 +52,17 @@ WORK, GIVE, TRANSMIT, TAKE = range(4)
 NEW, WAITING, DUE, QUEUED, WORKING, STREAMING, FLOWING, DONE = range(8)  # its stages
 
 # Columns of lane. Four are rows: its present and last operation, its next message, and its call's first.
-AT, LAST, MESSAGE, BASE, RANK, IS_MAIN, STAGE, AT_CORE, IN_FLOW, HEAP_AT = range(10)
+# AT_CORE and IN_FLOW are the lane behind it in those queues.
+AT, LAST, MESSAGE, BASE, RANK, IS_MAIN, STAGE, AT_CORE, IN_FLOW, HEAP_AT, LAP = range(11)
 STARTED, WORKED, MOVED, ENDED = range(4)  # when; MOVED: a message set out, or arrived
-# Columns of flow. It begins, as core does, with a queue of lanes. IN_FLOW, or AT_CORE, is the lane behind.
-HEAD, TAIL, SEEN, BOTTLENECK, HOLDER, LEADER, FIRST_HOP, END_HOP = range(8)
+# Columns of lap. A later lap's row is ROW + LENGTH * lap. The other two are set where a lane's lap ends.
+ROW, LENGTH, LAPS, MESSAGES = range(4)
+HEAD, TAIL = range(2)  # core
+SEEN, BOTTLENECK, HOLDER, LEADER, FIRST_HOP, END_HOP = range(6)  # flow
 LEFT, RATE, SINCE, OFFER, LEAD = range(5)  # motion
 LINK, OWNER, PREVIOUS, NEXT = range(4)  # hop: the flows of a link form a list
-FIRST, OPEN, VISITED, FREED, IS_CHANGED, KIND, CROWDED, POOL, RESERVING = range(9)  # link
-CAPACITY, SPARE, OPEN_WEIGHT, RESERVED = range(4)  # room
+# Columns of link. USERS take USED of it between them, and it is the bottleneck of so many as it LIMITS.
+FIRST, POOL, RESERVING, USERS, LIMITS, OPEN, VISITED, FREED, IS_CHANGED, KIND, CROWDED = range(11)
+CAPACITY, USED, SPARE, OPEN_WEIGHT = range(4)  # room
 WEIGHT, PACE, CEILING, OFFERED, CLOCK, READ_AT = range(6)  # pool
-HEAP_SIZE, HOLE, CHANGES, ROUND, LINKS, FLOWS, COPIES_OVERLAP = range(7)  # count
+HEAP_SIZE, HOLE, CHANGES, ROUND, LINKS, FLOWS, HOPS, COPIES_OVERLAP = range(8)  # count

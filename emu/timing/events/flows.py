@@ -13,13 +13,13 @@ from emu.timing.events import (
     FIRST_HOP,
     FLOWS,
     FREED,
-    HEAD,
     HOLDER,
     IS_CHANGED,
     KIND,
     LEAD,
     LEADER,
     LEFT,
+    LIMITS,
     LINK,
     LINKS,
     NEXT,
@@ -31,47 +31,69 @@ from emu.timing.events import (
     POOL,
     RATE,
     READ_AT,
-    RESERVED,
     RESERVING,
     ROUND,
     SEEN,
     SINCE,
     SPARE,
+    USED,
+    USERS,
     VISITED,
     WEIGHT,
     Tables,
 )
 from emu.timing.events.heap import schedule
-from emu.timing.events.links import enlist, touch, unlink, vote
+from emu.timing.events.links import bind, lay_route, release, touch, unbind, unlink, use, vacate, vote
 from emu.timing.events.pools import CROWD, PATIENCE, POOLED, call_back, join_pool, leave_pool, set_pace
 
 ROUNDING = 1e-12  # rates this close are equal
 WIDENINGS = 8
 
 
-def start_flow(t: Tables, f: int, size: float) -> None:
-    t.flow[f, HOLDER] = t.flow[f, LEADER] = -1
-    t.motion[f, LEAD] = t.motion[f, RATE] = 0.0
-    t.motion[f, LEFT], t.motion[f, SINCE] = size, t.now[0]
-    if t.flow[f, FIRST_HOP] == t.flow[f, END_HOP]:  # nothing limits this route
-        schedule(t, t.flow[f, HEAD], t.now[0])
-    for h in range(t.flow[f, FIRST_HOP], t.flow[f, END_HOP]):
-        enlist(t, h, FIRST)
-        touch(t, t.hop[h, LINK])
+def start_flow(t: Tables, f: int, route: int, size: float) -> None:
+    """If its links have room for all that it could take, it changes no other flow's rate."""
+    hop, now = t.hop, t.now[0]
+    lay_route(t, f, route)
+    first, end = t.flow[f, FIRST_HOP], t.flow[f, END_HOP]
+    t.flow[f, SEEN] = t.flow[f, BOTTLENECK] = t.flow[f, HOLDER] = t.flow[f, LEADER] = -1
+    t.motion[f, LEFT], t.motion[f, SINCE], t.motion[f, LEAD] = size, now, 0.0
+    rate, tightest, fits = inf, -1, True
+    for h in range(first, end):
+        most = t.room[hop[h, LINK], CAPACITY] / t.weight[h]
+        if most < rate:
+            rate, tightest = most, hop[h, LINK]
+    for h in range(first, end):
+        link = hop[h, LINK]
+        short = link == tightest or t.room[link, CAPACITY] - t.room[link, USED] < rate * t.weight[h]
+        if (short and t.link[link, USERS]) or t.link[link, POOL] >= 0:
+            touch(t, link)
+            fits = False
+    t.motion[f, RATE] = rate = rate if fits else 0.0
+    for h in range(first, end):
+        use(t, h, rate)
+    if tightest < 0:  # nothing limits this route
+        schedule(t, f, now)
+    elif rate > 0:
+        bind(t, f, tightest)
+        t.flow[f, HOLDER] = t.link[tightest, KIND]
+        schedule(t, f, now + size / rate)
+    elif fits:
+        touch(t, tightest)
 
 
 def stop_flow(t: Tables, f: int) -> int:
     """Return the kind of resource that held it back for longest."""
-    hop = t.hop
     if t.flow[f, SEEN] == POOLED:
         link = t.flow[f, BOTTLENECK]
         t.pool[link, CLOCK], t.pool[link, READ_AT] = t.motion[f, LEFT], t.now[0]  # so that equals end at once
         leave_pool(t, f)
+    unbind(t, f)
     for h in range(t.flow[f, FIRST_HOP], t.flow[f, END_HOP]):
         unlink(t, h, FIRST)
-        link = hop[h, LINK]
-        if t.link[link, FIRST] >= 0 or t.link[link, POOL] >= 0:
-            touch(t, link)
+        release(t, h, t.motion[f, RATE])
+        if t.link[t.hop[h, LINK], LIMITS]:
+            touch(t, t.hop[h, LINK])
+    vacate(t, f)
     vote(t, f)
     return t.flow[f, LEADER]
 
@@ -107,7 +129,7 @@ def share_around(t: Tables, changed: int) -> None:
         widened = False
         for at in range(count[LINKS]):
             link = t.found_links[at]
-            if t.link[link, FREED] != count[ROUND] and disputed(t, link):
+            if t.link[link, LIMITS] and t.link[link, FREED] != count[ROUND] and disputed(t, link):
                 t.link[link, IS_CHANGED] = 1
                 widened = True
             if call_back(t, link):
@@ -115,6 +137,8 @@ def share_around(t: Tables, changed: int) -> None:
     for at in range(count[FLOWS]):
         f = t.found_flows[at]
         set_rate(t, f, t.motion[f, OFFER])
+        for h in range(t.flow[f, FIRST_HOP], t.flow[f, END_HOP]):
+            use(t, h, t.motion[f, RATE])
         link = t.flow[f, BOTTLENECK]
         if t.link[link, CROWDED] >= PATIENCE and t.link[link, FREED] == count[ROUND]:
             join_pool(t, f)
@@ -138,6 +162,7 @@ def free_flows(t: Tables, link: int) -> None:
             t.flow[f, SEEN], t.found_flows[count[FLOWS]] = mark, f
             count[FLOWS] += 1
             for other in range(t.flow[f, FIRST_HOP], t.flow[f, END_HOP]):
+                release(t, other, t.motion[f, RATE])
                 crossed = hop[other, LINK]
                 if t.link[crossed, VISITED] != mark:
                     t.link[crossed, VISITED], t.found_links[count[LINKS]] = mark, crossed
@@ -147,22 +172,18 @@ def free_flows(t: Tables, link: int) -> None:
 
 def fill(t: Tables) -> None:
     """Progressive filling: settle the free flows of the tightest links, take their rates off, repeat."""
-    hop, mark, links = t.hop, t.count[ROUND], t.count[LINKS]
+    hop, links = t.hop, t.count[LINKS]
     for at in range(links):
         link = t.open_links[at] = t.found_links[at]
-        free, weight, spare, h = 0, 0.0, t.room[link, CAPACITY] - t.room[link, RESERVED], t.link[link, FIRST]
-        while h >= 0:
-            f = hop[h, OWNER]
-            if t.flow[f, SEEN] == mark:
-                t.flow[f, BOTTLENECK] = -1
-                free += 1
-                weight += t.weight[h]
-            else:
-                spare -= t.motion[f, RATE] * t.weight[h]
-            h = hop[h, NEXT]
-        if t.link[link, POOL] >= 0:
-            free, weight = free + 1, weight + t.pool[link, WEIGHT]
-        t.link[link, OPEN], t.room[link, OPEN_WEIGHT], t.room[link, SPARE] = free, weight, spare
+        pooled = t.link[link, POOL] >= 0
+        t.link[link, OPEN], t.room[link, OPEN_WEIGHT] = int(pooled), t.pool[link, WEIGHT] if pooled else 0.0
+        t.room[link, SPARE] = t.room[link, CAPACITY] - t.room[link, USED]
+    for at in range(t.count[FLOWS]):
+        f = t.found_flows[at]
+        unbind(t, f)
+        for h in range(t.flow[f, FIRST_HOP], t.flow[f, END_HOP]):
+            t.link[hop[h, LINK], OPEN] += 1
+            t.room[hop[h, LINK], OPEN_WEIGHT] += t.weight[h]
     while links:
         rate, kept = inf, 0
         for at in range(links):
@@ -190,7 +211,8 @@ def settle(t: Tables, link: int, rate: float) -> None:
     while h >= 0:
         f = hop[h, OWNER]
         if t.flow[f, SEEN] == t.count[ROUND] and t.flow[f, BOTTLENECK] < 0:
-            t.flow[f, BOTTLENECK], t.motion[f, OFFER] = link, rate
+            bind(t, f, link)
+            t.motion[f, OFFER] = rate
             for other in range(t.flow[f, FIRST_HOP], t.flow[f, END_HOP]):
                 crossed = hop[other, LINK]
                 t.room[crossed, SPARE] -= rate * t.weight[other]
@@ -216,9 +238,9 @@ def disputed(t: Tables, link: int) -> bool:
 
 def set_rate(t: Tables, f: int, rate: float) -> None:
     motion, now = t.motion, t.now[0]
-    if rate != motion[f, RATE]:
+    if rate != motion[f, RATE] or rate == 0:
         vote(t, f)
         t.flow[f, HOLDER] = t.link[t.flow[f, BOTTLENECK], KIND]
         left = max(motion[f, LEFT] - motion[f, RATE] * (now - motion[f, SINCE]), 0.0)
         motion[f, LEFT], motion[f, RATE], motion[f, SINCE] = left, rate, now
-        schedule(t, t.flow[f, HEAD], now + left / rate if rate > 0 else inf)
+        schedule(t, f, now + left / rate if rate > 0 else inf)

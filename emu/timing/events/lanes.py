@@ -1,7 +1,6 @@
 """Takes lanes through their operations, from one event to the next."""
 
 from math import inf
-from typing import Any
 
 from emu.timing.events import (
     AT,
@@ -20,12 +19,17 @@ from emu.timing.events import (
     HOLE,
     IN_FLOW,
     IS_MAIN,
+    LAP,
+    LAPS,
     LAST,
+    LENGTH,
     MESSAGE,
+    MESSAGES,
     MOVED,
     NEW,
     QUEUED,
     RANK,
+    ROW,
     STAGE,
     STARTED,
     STREAMING,
@@ -69,60 +73,66 @@ def advance(t: Tables, until: float, stop: bool) -> int:
 def step(t: Tables, n: int) -> int:
     """Take lane n as far as it goes at this instant."""
     lane, when, now = t.lane, t.when, t.now[0]
-    i, stage = lane[n, AT], lane[n, STAGE]
+    i, stage, lap = lane[n, AT], lane[n, STAGE], lane[n, LAP]
     while True:
-        role = t.role[i]
-        if stage == NEW:
-            if role == TAKE and when[i, MOVED] < 0:
+        role, row = t.role[i], row_of(t, i, lap)
+        if stage == NEW and role == TAKE:
+            if when[row, MOVED] < 0:
                 lane[n, STAGE] = WAITING
                 return -1
-            if role == TAKE and when[i, MOVED] > now:
+            if when[row, MOVED] > now:
                 lane[n, STAGE] = DUE
-                schedule(t, n, when[i, MOVED])
+                schedule(t, n, when[row, MOVED])
                 return -1
         if stage <= DUE:
             if holds_core(t, i):
-                lane[n, STAGE] = QUEUED
-                if enqueue(t, t.core, AT_CORE, lane[n, RANK], n):
-                    start_work(t, n)
+                ask_for_core(t, n)
                 return -1
-            when[i, STARTED] = now
+            when[row, STARTED] = now
         if stage <= WORKING and t.memory[i] > 0:
-            lane[n, STAGE] = STREAMING
-            if enqueue(t, t.flow, IN_FLOW, t.work_flow[i], n):
-                start_flow(t, t.work_flow[i], t.memory[i])
+            stream(t, n)
             return -1
         if stage == FLOWING:
-            t.held_by[i, 1] = stop_flow(t, t.message_flow[lane[n, MESSAGE]])
-            behind = dequeue(t, t.flow, IN_FLOW, t.message_flow[lane[n, MESSAGE]])
+            t.held_by[row, 1] = stop_flow(t, n)
+            behind = leave_line(t, t.message_flow[lane[n, MESSAGE]], n)
             if behind >= 0:
                 start_message(t, behind)
-        elif stage > DUE:
+        else:
             if stage == STREAMING:
-                t.held_by[i, 0] = stop_flow(t, t.work_flow[i])
-                behind = dequeue(t, t.flow, IN_FLOW, t.work_flow[i])
+                t.held_by[row, 0] = stop_flow(t, n)
+                behind = leave_line(t, t.work_flow[i], n)
                 if behind >= 0:
-                    start_flow(t, t.work_flow[i], t.memory[lane[behind, AT]])
-            behind = dequeue(t, t.core, AT_CORE, lane[n, RANK]) if holds_core(t, i) else -1
-            if behind >= 0:
-                start_work(t, behind)
-        if stage != FLOWING:
-            when[i, WORKED] = now
+                    start_flow(t, behind, t.work_flow[i], t.memory[lane[behind, AT]])
+            if stage > DUE and holds_core(t, i):
+                behind = t.core[lane[n, RANK], HEAD] = lane[n, AT_CORE]
+                if behind >= 0:
+                    start_work(t, behind)
+            when[row, WORKED] = now
             if role == TRANSMIT:
                 lane[n, STAGE] = FLOWING
-                if enqueue(t, t.flow, IN_FLOW, t.message_flow[lane[n, MESSAGE]], n):
+                if join_line(t, t.message_flow[lane[n, MESSAGE]], n):
                     start_message(t, n)
                 return -1
-        lane[n, STAGE], when[i, ENDED] = DONE, now
+        lane[n, STAGE], when[row, ENDED] = DONE, now
         if (role == GIVE or role == TRANSMIT) and t.match[i] >= 0:  # noqa: SIM109
             flight = t.latency[lane[n, MESSAGE]] if role == TRANSMIT else t.local_latency[i]
-            arrive(t, lane[n, BASE], t.match[i], now + flight)
+            arrive(t, lane[n, BASE], t.match[i], lap, now + flight)
         if i == lane[n, LAST]:
             return n if lane[n, IS_MAIN] else -1
         if role == TRANSMIT:
             lane[n, MESSAGE] += 1
+        if len(t.lap) and t.lap[i, LAPS]:
+            lap = lane[n, LAP] = lap + 1 if lap + 1 < t.lap[i, LAPS] else 0
+            if lap:
+                lane[n, MESSAGE] -= t.lap[i, MESSAGES]
+                i -= t.lap[i, LENGTH]
         i, stage = i + 1, NEW
         lane[n, AT] = i
+
+
+def row_of(t: Tables, i: int, lap: int) -> int:
+    """Where the times of an operation are kept."""
+    return t.lap[i, ROW] + lap * t.lap[i, LENGTH] if lap else i
 
 
 def holds_core(t: Tables, i: int) -> bool:
@@ -130,38 +140,59 @@ def holds_core(t: Tables, i: int) -> bool:
     return bool(t.seconds[i] > 0 or (t.memory[i] > 0 and not t.count[COPIES_OVERLAP]))
 
 
-def arrive(t: Tables, base: int, op: int, time: float) -> None:
-    """What an operation of the call at row `base` waits for will be there at `time`."""
-    t.when[base + op, MOVED] = time
+def arrive(t: Tables, base: int, op: int, lap: int, time: float) -> None:
+    """What an operation of the call at row `base` waits for in that lap will be there at `time`."""
+    t.when[row_of(t, base + op, lap), MOVED] = time
     n = base + t.lane_of[base + op]
-    if t.lane[n, STAGE] == WAITING and t.lane[n, AT] == base + op:
+    if t.lane[n, STAGE] == WAITING and t.lane[n, AT] == base + op and t.lane[n, LAP] == lap:
         t.lane[n, STAGE] = DUE
         schedule(t, n, time)
 
 
+def ask_for_core(t: Tables, n: int) -> None:
+    rank = t.lane[n, RANK]
+    t.lane[n, STAGE], t.lane[n, AT_CORE] = QUEUED, -1
+    if t.core[rank, HEAD] >= 0:
+        t.lane[t.core[rank, TAIL], AT_CORE] = n
+    else:
+        t.core[rank, HEAD] = n
+        start_work(t, n)
+    t.core[rank, TAIL] = n
+
+
 def start_work(t: Tables, n: int) -> None:
     i, speed = t.lane[n, AT], t.speed[t.lane[n, RANK]]
-    t.lane[n, STAGE], t.when[i, STARTED] = WORKING, t.now[0]
-    schedule(t, n, t.now[0] + t.seconds[i] / speed if speed > 0 else inf)
+    t.when[row_of(t, i, t.lane[n, LAP]), STARTED] = t.now[0]
+    if t.seconds[i] == 0 and speed > 0:
+        stream(t, n)
+    else:
+        t.lane[n, STAGE] = WORKING
+        schedule(t, n, t.now[0] + t.seconds[i] / speed if speed > 0 else inf)
+
+
+def stream(t: Tables, n: int) -> None:
+    i, t.lane[n, STAGE] = t.lane[n, AT], STREAMING
+    if join_line(t, t.work_flow[i], n):
+        start_flow(t, n, t.work_flow[i], t.memory[i])
 
 
 def start_message(t: Tables, n: int) -> None:
-    t.when[t.lane[n, AT], MOVED] = t.now[0]
-    start_flow(t, t.message_flow[t.lane[n, MESSAGE]], t.link_bytes[t.lane[n, MESSAGE]])
+    message = t.lane[n, MESSAGE]
+    t.when[row_of(t, t.lane[n, AT], t.lane[n, LAP]), MOVED] = t.now[0]
+    start_flow(t, n, t.message_flow[message], t.link_bytes[message])
 
 
-def enqueue(t: Tables, queues: Any, behind: int, which: int, n: int) -> bool:
-    """Put lane n at the end of a queue, and say whether it is the only one there."""
-    alone = queues[which, HEAD] < 0
-    if alone:
-        queues[which, HEAD] = n
-    else:
-        t.lane[queues[which, TAIL], behind] = n
-    queues[which, TAIL], t.lane[n, behind] = n, -1
-    return alone
+def join_line(t: Tables, route: int, n: int) -> bool:
+    """Put lane n at the end of a route's queue, and say whether it is the only one there."""
+    ahead = t.last_in_line[route]
+    t.last_in_line[route], t.lane[n, IN_FLOW] = n, -1
+    if ahead >= 0:
+        t.lane[ahead, IN_FLOW] = n
+    return bool(ahead < 0)
 
 
-def dequeue(t: Tables, queues: Any, behind: int, which: int) -> int:
-    """Drop the head of a queue, and return the new one."""
-    head = queues[which, HEAD] = t.lane[queues[which, HEAD], behind]
-    return head
+def leave_line(t: Tables, route: int, n: int) -> int:
+    """Return the lane that is next."""
+    if t.lane[n, IN_FLOW] < 0:
+        t.last_in_line[route] = -1
+    return t.lane[n, IN_FLOW]

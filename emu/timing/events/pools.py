@@ -16,7 +16,6 @@ from emu.timing.events import (
     END_HOP,
     FIRST,
     FIRST_HOP,
-    HEAD,
     LEFT,
     LINK,
     NEXT,
@@ -27,7 +26,6 @@ from emu.timing.events import (
     PREVIOUS,
     RATE,
     READ_AT,
-    RESERVED,
     RESERVING,
     SEEN,
     SINCE,
@@ -36,7 +34,7 @@ from emu.timing.events import (
     Tables,
 )
 from emu.timing.events.heap import schedule
-from emu.timing.events.links import enlist, unlink, vote
+from emu.timing.events.links import enlist, release, unlink, use, vote
 
 FULL = 1e-9  # a link with no more than this share to spare
 CROWD, PATIENCE = 16, 16  # a link that holds back so many flows, so many times in a row, gets a pool
@@ -55,9 +53,10 @@ def join_pool(t: Tables, f: int) -> None:
             return
     for h in range(t.flow[f, FIRST_HOP], t.flow[f, END_HOP]):
         unlink(t, h, FIRST)
+        release(t, h, rate)
         if h != own:
             t.room[hop[h, LINK], SPARE] -= (ceiling - rate) * t.weight[h]
-            t.room[hop[h, LINK], RESERVED] += ceiling * t.weight[h]
+            use(t, h, ceiling)
             enlist(t, h, RESERVING)
     if first < 0:
         t.pool[link, WEIGHT] = t.pool[link, PACE] = t.pool[link, CLOCK] = 0.0
@@ -65,13 +64,13 @@ def join_pool(t: Tables, f: int) -> None:
     t.pool[link, WEIGHT] += t.weight[own]
     end = clock(t, link) + max(t.motion[f, LEFT] - rate * (t.now[0] - t.motion[f, SINCE]), 0.0)
     t.flow[f, SEEN], t.motion[f, LEFT], t.motion[f, RATE] = POOLED, end, ceiling
-    schedule(t, t.flow[f, HEAD], inf)
+    schedule(t, f, inf)
     if first < 0:
         t.link[link, POOL] = hop[own, PREVIOUS] = hop[own, NEXT] = own
         return
     before = hop[first, PREVIOUS]
     if end < t.motion[hop[first, OWNER], LEFT]:
-        schedule(t, t.flow[hop[first, OWNER], HEAD], inf)
+        schedule(t, hop[first, OWNER], inf)
         t.link[link, POOL] = own
     else:
         while t.motion[hop[before, OWNER], LEFT] > end:
@@ -95,10 +94,10 @@ def leave_pool(t: Tables, f: int) -> None:
     for h in range(t.flow[f, FIRST_HOP], t.flow[f, END_HOP]):
         if h != own:
             unlink(t, h, RESERVING)
-            reserved = t.room[hop[h, LINK], RESERVED] - t.motion[f, RATE] * t.weight[h]
-            t.room[hop[h, LINK], RESERVED] = reserved if t.link[hop[h, LINK], RESERVING] >= 0 else 0.0
+            release(t, h, t.motion[f, RATE])
+        use(t, h, 0.0)
         enlist(t, h, FIRST)
-    t.flow[f, SEEN], t.motion[f, RATE], t.motion[f, SINCE] = -1, -1.0, t.now[0]
+    t.flow[f, SEEN], t.motion[f, RATE], t.motion[f, SINCE] = -1, 0.0, t.now[0]
 
 
 def call_back(t: Tables, link: int) -> bool:
@@ -119,7 +118,7 @@ def set_pace(t: Tables, link: int) -> None:
     reading, pace, f = clock(t, link), t.pool[link, OFFERED], t.hop[t.link[link, POOL], OWNER]
     t.pool[link, CLOCK], t.pool[link, READ_AT], t.pool[link, PACE] = reading, t.now[0], pace
     left = max(t.motion[f, LEFT] - reading, 0.0)
-    schedule(t, t.flow[f, HEAD], t.now[0] + left / pace if pace > 0 else inf)
+    schedule(t, f, t.now[0] + left / pace if pace > 0 else inf)
 
 
 def clock(t: Tables, link: int) -> float:
