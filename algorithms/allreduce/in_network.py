@@ -16,10 +16,9 @@ from emu.algorithms.allreduce.multi_lane import in_lanes
 from emu.errors import ScenarioError
 from emu.schedule.group import Group
 from emu.schedule.switch_phases import (
+    NodeSwitch,
     SwitchTree,
-    switch_all_gather,
     switch_allreduce,
-    switch_reduce_scatter,
 )
 from emu.schedule.views import View
 from emu.search.context import Choice, Context
@@ -64,19 +63,19 @@ def through_both(world: Group, data: View, *, rails: _Rails, chunks: int) -> Non
     """The switch of a node or a domain sums block j for rank j, which sends it through the network's."""
     node, owners = world.domain, rails.count
     crosses = rails.domains > 1 and node.rank < owners
-    summed, spread = node.lane(), node.lane()
+    summed, spread, switch = node.lane(), node.lane(), NodeSwitch(node, owners)
     up = down = summed
     if crosses:
         rail = rails.group(world, node.rank)
         up, down, gathering = rail.lane(), rail.lane(), node.lane()
     for chunk in data.split(chunks):
         blocks = chunk.split(owners)
-        switch_reduce_scatter(node, summed, blocks)
+        switch.reduce_scatter(node, summed, blocks)
         if crosses:
             _after(summed, up)
             switch_allreduce(up, down, blocks[node.rank], rails.tree(node.rank))
             _after(down, gathering)
-        switch_all_gather(gathering if crosses else summed, spread, blocks)
+        switch.all_gather(gathering if crosses else summed, spread, blocks)
 
 
 def _after(lane: Group, other: Group) -> None:

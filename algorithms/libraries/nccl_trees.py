@@ -14,7 +14,7 @@ from emu.algorithms.libraries.nccl_rails import Rail
 from emu.algorithms.libraries.nccl_schedules import by_nic
 from emu.algorithms.libraries.trees import follow
 from emu.schedule.group import Group
-from emu.schedule.switch_phases import switch_all_gather, switch_reduce_scatter
+from emu.schedule.switch_phases import NodeSwitch
 from emu.schedule.views import View
 
 
@@ -29,17 +29,17 @@ def nvls(world: Group, data: View, *, graph: Graph, chunk: int) -> None:
     host = graph.hosts.node_of.item(world.rank)
     heads = [head.ranks[host] for head in graph.heads]
     gpus = world.subgroup((*heads, *sorted({*graph.hosts.ranks_of(host)} - {*heads})))
-    summed, spread = gpus.lane(), gpus.lane()
+    summed, spread, switch = gpus.lane(), gpus.lane(), NodeSwitch(gpus, len(heads))
     gathering, between = summed, None
     if graph.hosts.nodes > 1 and gpus.rank < len(heads):
         head, gathering = graph.heads[gpus.rank], gpus.lane()
         between = _TwoTrees(by_nic(world, graph, head.nics[host]), head.ranks, host)
     for piece in world.chunks(data, chunk):
         blocks = piece.split(len(heads))
-        switch_reduce_scatter(gpus, summed, blocks)
+        switch.reduce_scatter(gpus, summed, blocks)
         if between:
             between.sum(blocks[gpus.rank], summed, gathering)
-        switch_all_gather(gathering, spread, blocks)
+        switch.all_gather(gathering, spread, blocks)
 
 
 class _Chain:

@@ -166,7 +166,7 @@ def _together(plans: Sequence[Plan], machine: Machine) -> float:
 def _busy_seconds(shifts: Sequence[int], costs: Costs) -> np.ndarray:
     """Of each link: when all the mirrors send the same between their nodes, and for the call alone."""
     machine, node_of = costs.machine, costs.machine.layout.node_of
-    sizes = np.bincount(costs.pair, costs.link_bytes, len(costs.pairs))
+    sizes = costs.by_pair(costs.link_bytes)
     source, target = (np.add.outer([0, *shifts], ranks).ravel() for ranks in costs.pairs.T)
     crowded, leaves = np.zeros(len(machine.capacity)), node_of[source] != node_of[target]
     if leaves.any():

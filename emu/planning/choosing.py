@@ -112,14 +112,14 @@ def context_for(spec: CallSpec, conditions: Conditions) -> Context:
             plan = None
         plan = plan or builder.briefest(limit, _FOLDED_TRIAL)
         costs = plan.costs
-        effort.operations += _EFFORT_A_TRIAL + len(costs.schedule)
+        effort.operations += _EFFORT_A_TRIAL + costs.schedule.size
         if plan.extended:
-            effort.operations += len(costs.schedule)  # the shorter trials
+            effort.operations += costs.schedule.size  # the shorter trials
             return plan.extended.seconds
         if least_time(costs) > beat:
             return inf
         calls = calls_to_judge(survived, spec.repeats)
-        effort.operations += (calls - 1) * len(costs.schedule)
+        effort.operations += (calls - 1) * costs.schedule.size
         return median_time(costs, survived, calls)
 
     wire_bytes = float(precision.wire_bytes(count)) / count if count else 1.0

@@ -5,8 +5,6 @@ from __future__ import annotations
 from math import inf
 from statistics import median
 
-import numpy as np
-
 from emu.timing.conditions import Conditions
 from emu.timing.costs import Costs
 from emu.timing.timeline import play
@@ -41,4 +39,4 @@ def least_time(costs: Costs) -> float:
     """A lower bound on this schedule's time: that of its busiest core or link."""
     capacity = costs.machine.capacity
     links = (costs.link_load() / capacity).max(initial=0)
-    return float(max(np.bincount(costs.rank, costs.seconds).max(), links))
+    return float(max(costs.core_load().max(), links))

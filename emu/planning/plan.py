@@ -27,9 +27,8 @@ class Plan:
     folded: Folded | None = None
     unfolded_since: str = ""  # why a large schedule could not be folded
     searched: int = 0  # the operations that were timed to choose it
-    # If the schedule's loops lack rounds, only this tells of the whole call.
+    # If the schedule's loops lack rounds or are rolled, only this tells of the whole call.
     extended: Timeline | None = None
-    steady: bool = True  # False if that is a guess
 
     @property
     def schedule(self) -> Schedule:

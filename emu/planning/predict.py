@@ -63,18 +63,13 @@ def describe_plan(result: Result, plan: Plan, machine: Machine) -> None:
 
 def _amounts(costs: Costs) -> np.ndarray:
     """The operations, the messages and their bytes."""
-    return costs.schedule.copies * np.array([len(costs.schedule), *costs.network_traffic])
+    return costs.schedule.copies * np.array([costs.schedule.unrolled, *costs.network_traffic])
 
 
 def _describe_rounds(result: Result, plan: Plan) -> None:
     rounds = max(plan.schedule.loops).rounds
     timed = f"{rounds - plan.schedule.skipped:,} of {rounds:,} rounds were timed"
     result.symmetry = f"{result.symmetry}; {timed}"
-    if not plan.steady:
-        result.warnings.append(
-            f"the time is approximate: the schedule is too large to time whole, so {timed}, and the rest "
-            "were taken to go at their pace. That was not steady, so the time may be a tenth off."
-        )
 
 
 def _describe_folding(result: Result, plan: Plan) -> None:
@@ -122,9 +117,7 @@ def describe_timelines(result: Result, timelines: list[Timeline], machine: Machi
 
 def _sent_by_node(costs: Costs) -> np.ndarray:
     layout = costs.machine.layout
-    on_links = np.bincount(costs.pair, costs.payload, len(costs.pairs)) * (
-        np.diff(costs.routes.first)[: len(costs.pairs)] > 0
-    )
+    on_links = costs.by_pair(costs.payload) * (np.diff(costs.routes.first)[: len(costs.pairs)] > 0)
     return np.bincount(layout.node_of[costs.pairs[:, 0]], on_links, layout.nodes)
 
 

@@ -34,7 +34,7 @@ _SEARCHED = 10  # times the operations that are worth timing again, for the sear
 def next_purchases(plan: Plan, timeline: Timeline, most_operations: int) -> dict[str, float]:
     """`doubled`, for the keys that hold a call back; or nothing, if planning it again costs too much."""
     conditions, machine = timeline.conditions, plan.costs.machine
-    work = timeline.total(lambda costs: float(len(costs.schedule)))
+    work = timeline.total(lambda costs: float(costs.schedule.unrolled))
     work += len(machine.capacity) // 50 + plan.searched // _SEARCHED
     if work > most_operations or not (conditions and conditions.steady and timeline.seconds):
         return {}

@@ -95,7 +95,8 @@ class Group(Subgroups):
         me, lane, number, site, nic = self._me, self._lane, recorder.tag(tag), recorder.site(), self._nic
         if isinstance(sent, Blocks) and isinstance(received, Blocks):
             if _is_ring(sent, to, received, source):
-                kept = slice(recorder.rounds_of(Loop(len(sent), travels=True)))
+                rounds = recorder.rounds_of(Loop(len(sent), travels=True))
+                kept = slice(recorder.roll(len(recorder.rows), 4, rounds, in_a_lap=2))  # lanes take turns
                 sent, received = sent[kept], received[kept]
             used = np.count_nonzero(sent.counts) + np.count_nonzero(received.counts)
             recorder.make_room(me, int(used))
@@ -308,7 +309,9 @@ def _is_ring(sent: Blocks, to: Peers, received: Blocks, source: Peers) -> bool:
     """Whether many steps have the same peers, and blocks that are as good as equal."""
     if len(sent) < _MANY_STEPS or isinstance(to, Iterable) or isinstance(source, Iterable):
         return False
-    return all(blocks.counts.max() <= (1 + NEGLIGIBLE) * blocks.counts.min() for blocks in (sent, received))
+    return all(
+        0 < blocks.counts.max() <= (1 + NEGLIGIBLE) * blocks.counts.min() for blocks in (sent, received)
+    )
 
 
 def _view(view: object) -> View:

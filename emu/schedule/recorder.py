@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from array import array
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -15,6 +16,7 @@ from emu.errors import CapacityError
 from emu.schedule.collectives import Goal
 from emu.schedule.layout import Layout
 from emu.schedule.protocol import Protocol
+from emu.schedule.rolled import FEWEST_LAPS, REPEATS_AN_OPERATION, Body, NotRolledError, Rolled
 from emu.schedule.schedule import Buffer, Loop, Schedule, Site
 from emu.schedule.symmetry import Symmetry
 
@@ -79,7 +81,12 @@ class Recorder:
     """The state that all groups of one call share."""
 
     def __init__(
-        self, layout: Layout, sites: bool, allowance: int = MAX_OPERATIONS_PER_RANK, skipped: int = 0
+        self,
+        layout: Layout,
+        sites: bool,
+        allowance: int = MAX_OPERATIONS_PER_RANK,
+        skipped: int = 0,
+        rolls: bool = False,
     ) -> None:
         self.layout, self._finds_sites, self._allowance = (
             layout,
@@ -97,6 +104,8 @@ class Recorder:
         self.protocol: Protocol | None = None
         self.skipped = skipped
         self.loops: set[Loop] = set()
+        self._rolls, self._repeats = rolls, 0
+        self._bodies: list[Body] = []
         self.buffers: list[Buffer] = []
         self.buffer_keys: list[tuple[int, Hashable]] = []
         self.tags: dict[Hashable, int] = {0: 0}
@@ -110,7 +119,8 @@ class Recorder:
         self._part_of: dict[str, Sequence[int]] = {}
 
     def __len__(self) -> int:
-        return self._stored + len(self.rows) // WIDTH
+        """As `Schedule.size`."""
+        return self._stored + len(self.rows) // WIDTH + self._repeats // REPEATS_AN_OPERATION
 
     def part_of(self, level: str) -> Sequence[int]:
         """For each rank, a number that it shares with the ranks in its part of that level."""
@@ -143,6 +153,17 @@ class Recorder:
             return 1
         return loop.rounds - self.skipped if loop.rounds > self.skipped else loop.rounds
 
+    def roll(self, first_row: int, operations: int, rounds: int, in_a_lap: int = 1) -> int:
+        """Let so many operations from that row on stand for a loop's laps. Return the rounds to write."""
+        first, laps = self._stored + first_row // WIDTH, (rounds - 1) // in_a_lap
+        if self._bodies and self._bodies[-1].stop > first:  # a loop within a loop
+            raise NotRolledError
+        if not self._rolls or laps < FEWEST_LAPS:
+            return rounds
+        self._bodies.append(Body(first, first + operations, laps, in_a_lap))
+        self._repeats += (laps - 1) * operations
+        return rounds - (laps - 1) * in_a_lap
+
     def repeat(
         self, rank: int, first_row: int, first_lane: int, first_buffer: int, times: int, step: int
     ) -> None:
@@ -150,11 +171,14 @@ class Recorder:
         if not times or first_row == len(self.rows):
             return
         once = np.frombuffer(self.rows[first_row:], np.int64).reshape(-1, WIDTH)
+        times = self.roll(first_row, len(once), 1 + times) - 1
         self.make_room(rank, times * len(once))
         for number, buffer in enumerate(self.buffers[first_buffer:], first_buffer):
             self.buffers[number] = buffer._replace(count=buffer.count + times * step)
         change, lanes = np.zeros_like(once), self.lanes - first_lane
         change[:, _STARTS] = step * (once[:, _BUFFERS] >= 0)
+        if lanes and self._rolls:  # those of several rounds may run at once
+            raise NotRolledError
         if lanes:
             change[:, _LANE] = lanes * (once[:, _LANE] >= first_lane)
             left = [lane for lane in self.open_lanes if lane >= first_lane]
@@ -216,7 +240,7 @@ class Recorder:
         columns: dict[str, Any] = {
             name: column.values(dense=name not in _OFTEN_ALL_ALIKE) for name, column in self._columns.items()
         }
-        return Schedule(
+        schedule = Schedule(
             self.layout,
             goal,
             self.buffers,
@@ -229,3 +253,7 @@ class Recorder:
             loops=frozenset(self.loops),
             skipped=self.skipped,
         )
+        if self._bodies:
+            rolled = Rolled.of(self._bodies, schedule.written)
+            schedule = replace(schedule, rolled=rolled)
+        return schedule

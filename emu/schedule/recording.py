@@ -16,6 +16,7 @@ from emu.schedule.layout import Layout
 from emu.schedule.members import Members
 from emu.schedule.phases import double, fold
 from emu.schedule.recorder import ALL_BUT_ONE, RankTooLongError, Recorder
+from emu.schedule.rolled import NotRolledError
 from emu.schedule.schedule import Loop, Schedule
 from emu.schedule.symmetry import Symmetry
 from emu.schedule.user_code import explain
@@ -40,11 +41,13 @@ def record(
     symmetry: Symmetry | None = None,
     sites: bool = True,
     skipped: int = 0,
+    rolls: bool = False,
 ) -> Schedule:
     """Record `write`, after an all-reduce of that many `statistics` if there are any.
 
     With a `symmetry`, only its stand-ins are recorded. Without `sites`, operations lack their source lines.
-    Each loop of over `skipped` rounds is recorded without so many of them.
+    Each loop of over `skipped` rounds is recorded without so many of them. If it `rolls`, long loops
+    are not written out, and `NotRolledError` says that they must be.
     """
     ranks: Sequence[int] = range(layout.ranks)
     if symmetry:
@@ -53,17 +56,22 @@ def record(
         spots = np.arange(1, min(max(len(ranks) // 64, 3), 24) + 1) * _GOLDEN % 1
         sample = [ranks[at] for at in np.unique((spots * len(ranks)).astype(int)).tolist()]
         allowance = 3 * limit // len(ranks)
-        trial = _Recording(write, Recorder(layout, False, allowance, skipped), goal, statistics, sample)
+        trial = _Recording(
+            write, Recorder(layout, False, allowance, skipped, rolls), goal, statistics, sample
+        )
         usual = sorted(map(trial.at_least, sample))[: 2 * len(sample) // 3]  # a root or a leader has more
         if (operations := sum(usual) * len(ranks) // len(usual)) > _SAMPLING_MARGIN * limit:
             raise _too_large(f"over {operations:,}", limit)
-    call = _Recording(write, Recorder(layout, sites, skipped=skipped), goal, statistics, ranks)
+    call = _Recording(write, Recorder(layout, sites, skipped=skipped, rolls=rolls), goal, statistics, ranks)
     for done, rank in enumerate(ranks, 1):
         call.write_rank(rank)
         if len(call.recorder) > limit:
             raise _too_large(f"about {len(call.recorder) * len(ranks) // done:,}", limit)
     schedule = call.recorder.finish(goal, range(len(ranks), len(ranks) * (1 + bool(statistics))), symmetry)
-    return replace(schedule, writer=getattr(getattr(write, "func", write), "__name__", ""))
+    schedule = replace(schedule, writer=getattr(getattr(write, "func", write), "__name__", ""))
+    if schedule.rolled:
+        schedule.rolled.check_pairs(schedule.rank, schedule.match)
+    return schedule
 
 
 def longest_loop(write: Writer, layout: Layout, goal: Goal) -> Loop:
@@ -120,7 +128,7 @@ class _Recording:
         world._record(ops.LOAD, rank, 0, data.count, data.buffer)
         try:
             self.write(world, data, **{name: self.goal.argument(name, data) for name in self.arguments})
-        except EmuError:
+        except (EmuError, NotRolledError):
             raise
         except (Exception, SystemExit) as error:
             raise explain(error, f"while writing rank {rank}'s schedule") from error

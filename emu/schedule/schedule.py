@@ -13,6 +13,7 @@ import numpy as np
 from emu.schedule.collectives import Goal
 from emu.schedule.layout import Layout
 from emu.schedule.protocol import Protocol
+from emu.schedule.rolled import REPEATS_AN_OPERATION, Rolled
 from emu.schedule.symmetry import Symmetry
 
 # Kinds of operation. BEGIN and END frame a rank's main lane; MEASURE opens the exchange of statistics
@@ -92,9 +93,29 @@ class Schedule:
     writer: str = ""  # the name of the function that wrote it
     loops: frozenset[Loop] = frozenset()
     skipped: int = 0  # each loop with more rounds than this lacks so many. Such a schedule can only be timed.
+    rolled: Rolled | None = None  # nor can more be done with one whose loops have a lap for many
 
     def __len__(self) -> int:
         return len(self.kind)
+
+    @cached_property
+    def laps(self) -> np.ndarray:
+        """How many times each operation runs."""
+        return self.rolled.laps[self.rolled.body] if self.rolled else np.broadcast_to(1, len(self))
+
+    @property
+    def unrolled(self) -> int:
+        """The number of operations, if every lap were written out."""
+        return int(self.laps.sum()) if self.rolled else len(self)
+
+    @property
+    def size(self) -> int:
+        """As limits and budgets count operations."""
+        return len(self) + (self.unrolled - len(self)) // REPEATS_AN_OPERATION
+
+    def in_all_laps(self, amounts: np.ndarray, ops: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """From what each of these operations has in one."""
+        return amounts * self.laps[ops] if self.rolled else amounts
 
     @property
     def elements(self) -> int:

@@ -62,28 +62,47 @@ def switch_allreduce(sending: Group, receiving: Group, data: View, tree: SwitchT
     receiving.receive(data, host, ("down", _RANK))
 
 
-def switch_reduce_scatter(sending: Group, receiving: Group, blocks: Blocks) -> None:
-    """In a node or a domain, as NVLS does: rank j gets the sum of block j. Some ranks may have none."""
-    if sending.rank == 0:
-        switch, total = sending.at_switch(IN_NODE), sending.scratch(len(blocks.whole))
-        _add(switch, total, [Place(rank, IN_NODE) for rank in range(sending.size)])
-        sums = total.split(blocks.counts)
-        _fan_out(switch, [(sums[rank], Place(rank, IN_NODE)) for rank in range(len(sums))], "sum")
-    sending.send(blocks.whole, 0, ("up", IN_NODE))
-    if sending.rank < len(blocks):
-        receiving.receive(blocks[sending.rank], 0, ("sum", IN_NODE))
+class NodeSwitch:
+    """The switch in a node or a domain, as NVLS uses it. The first `owners` of its group own a block each."""
+
+    def __init__(self, group: Group, owners: int) -> None:
+        if group.rank == 0:
+            self._sums, self._copies = _Ports(group, owners), _Ports(group, group.size)
+
+    def reduce_scatter(self, sending: Group, receiving: Group, blocks: Blocks) -> None:
+        """Rank j gets the sum of block j."""
+        if sending.rank == 0:
+            total = sending.scratch(len(blocks.whole))
+            _add(self._sums.switch, total, [Place(rank, IN_NODE) for rank in range(sending.size)])
+            self._sums.send(total.split(blocks.counts), "sum")
+        sending.send(blocks.whole, 0, ("up", IN_NODE))
+        if sending.rank < len(blocks):
+            receiving.receive(blocks[sending.rank], 0, ("sum", IN_NODE))
+
+    def all_gather(self, sending: Group, receiving: Group, blocks: Blocks) -> None:
+        """Rank j sends block j once, and every rank gets them all."""
+        if sending.rank == 0:
+            whole = sending.scratch(len(blocks.whole))
+            for rank, block in enumerate(whole.split(blocks.counts)):
+                self._copies.switch.receive(block, rank, ("block", IN_NODE))
+            self._copies.send([whole] * sending.size, "down")
+        if sending.rank < len(blocks):
+            sending.send(blocks[sending.rank], 0, ("block", IN_NODE))
+        receiving.receive(blocks.whole, 0, ("down", IN_NODE))
 
 
-def switch_all_gather(sending: Group, receiving: Group, blocks: Blocks) -> None:
-    """In a node or a domain, as NVLS does: rank j sends block j once, and every rank gets them all."""
-    if sending.rank == 0:
-        switch, whole = sending.at_switch(IN_NODE), sending.scratch(len(blocks.whole))
-        for rank, block in enumerate(whole.split(blocks.counts)):
-            switch.receive(block, rank, ("block", IN_NODE))
-        _fan_out(switch, [(whole, Place(rank, IN_NODE)) for rank in range(sending.size)], "down")
-    if sending.rank < len(blocks):
-        sending.send(blocks[sending.rank], 0, ("block", IN_NODE))
-    receiving.receive(blocks.whole, 0, ("down", IN_NODE))
+class _Ports:
+    """A lane that receives in a node's switch, and one that sends to each rank. They serve every chunk."""
+
+    def __init__(self, group: Group, count: int) -> None:
+        self.switch = group.at_switch(IN_NODE)
+        self._ports = [self.switch.lane() for _ in range(count)]
+
+    def send(self, views: Iterable[View], name: str) -> None:
+        for rank, (port, view) in enumerate(zip(self._ports, views, strict=True)):
+            self.switch.signal(0, "port")
+            port.wait(0, "port")
+            port.send(view, rank, (name, IN_NODE))
 
 
 def _add(switch: Group, total: View, children: Iterable[Place]) -> None:
