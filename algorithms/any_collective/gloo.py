@@ -41,7 +41,7 @@ def reduce(group: Group, data: View, root: int) -> None:
 _in_halves = partial(round_a_ring, chunks=_UNDER_WAY)
 _ALGORITHMS = {
     "allreduce": {"ring": Method(allreduce, _in_halves)},
-    "all_gather": {"ring": Method(partial(all_gather_ring, chunks=_UNDER_WAY), _in_halves)},
+    "all_gather": {"ring": Method(partial(all_gather_ring, chunks=_UNDER_WAY), round_a_ring)},
     "reduce_scatter": {"ring": Method(reduce_scatter, _in_halves)},
     "all_to_all": {"linear": methods.ALL_TO_ALL_AT_ONCE},
     "broadcast": {"binomial": Method(partial(trees.down, shape=trees.binomial))},

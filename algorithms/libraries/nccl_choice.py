@@ -118,7 +118,10 @@ def _schedule(context: Context, graph: Graph, method: Method, rails: int, chunk:
         blocks = partial(schedules.block_rings, sums=collective.reduces)
         write = blocks if collective.has_blocks else schedules.allreduce_rings
         rings = partial(write, graph=graph, rails=graph.rails.for_rings(rails), chunk=chunk)
-        return Choice(rings, symmetry=_by_hosts(graph, ranks * rails, 2 if graph.rails.alternate else 1))
+        granule = (
+            ranks if collective.has_blocks else ranks * rails
+        )  # equal blocks are cut alike for the rails
+        return Choice(rings, symmetry=_by_hosts(graph, granule, 2 if graph.rails.alternate else 1))
     return _pipeline(context, graph, method, rails, chunk)
 
 

@@ -24,7 +24,8 @@ def ring_in_chunks(context: Context, chunks: int | str | None, ring: Writer, in_
     """`ring` takes `chunks`. None is the bare ring, and "auto" doubles the chunks while that is faster."""
 
     def cut(chunks: int) -> Choice:
-        symmetry = shifts(context.layout, context.layout.ranks * chunks) if in_order else None
+        rings = 1 if context.goal.collective.has_blocks else chunks  # equal blocks are all cut alike
+        symmetry = shifts(context.layout, context.layout.ranks * rings) if in_order else None
         return Choice(partial(ring, chunks=chunks), {"chunks": chunks}, symmetry=symmetry)
 
     if chunks is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
@@ -117,7 +118,8 @@ class _Player:
         keep: bool,
         planner: Planner,
     ) -> None:
-        self._roles, self._recipe = roles, recipe
+        self._roles = roles
+        self._form = cache(partial(_form, recipe=recipe))
         self._loaders = [Loader(role) for role in roles]
         self._calls = Calls(planner, tables, conditions, proved=False)
         self._reductions = sum(action.kind == ALLREDUCE for action in roles[0].actions)
@@ -150,7 +152,7 @@ class _Player:
         self.begin(rank, step + 1, finding.now)
 
     def _enter(self, rank: int, action: Action) -> Entry:
-        form = _form(action, self._recipe)
+        form = self._form(action)
         if action.kind == RECEIVE:
             entry = receive(rank, Pattern(_WORLD, action.peer, 0), _SITE)
         else:

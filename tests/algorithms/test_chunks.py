@@ -56,3 +56,14 @@ def test_chunks_in_bulk_record_what_a_plain_loop_does(count):
     )
     for column in ("kind", "lane", "peer", "count", "buffer", "start", "source", "source_start"):
         assert getattr(looped, column).tolist() == getattr(tiled, column).tolist()
+
+
+@pytest.mark.parametrize("collective", ["all_gather", "reduce_scatter"])
+@pytest.mark.parametrize("algorithm", [{"name": "ring", "chunks": 4}, {"name": "nccl", "algorithm": "ring"}])
+def test_equal_blocks_fold_exactly_though_their_chunks_differ(collective, algorithm, monkeypatch):
+    monkeypatch.setattr("emu.planning.choosing._FOLDED_ROW", 0)
+    call = {"algorithm": algorithm, "count": 32 * 100_003}
+    tables = {"cluster": {"preset": "dgx_h100", "nodes": 4}, collective: call}
+    folded, whole = emu.predict(tables | {"sweep": {"run.symmetry": ["auto", "off"]}})
+    assert folded.symmetry == "folded: 1 of 4 nodes timed"
+    assert folded.time_s == pytest.approx(whole.time_s, rel=1e-9)
