@@ -26,7 +26,7 @@ INTERPRETED = Loops(lanes.advance, lanes.arrive, plain)
 
 # Loading the compiled loop takes about as long as interpreting so many operations.
 # Compiling it takes seconds, but only once.
-WORTH_LOADING, WORTH_COMPILING = 4_000, 100_000
+WORTH_LOADING, WORTH_COMPILING = 4_000, 60_000
 _operations = 0
 
 

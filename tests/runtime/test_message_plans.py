@@ -11,22 +11,35 @@ from emu.planning.planner import Planner
 from emu.scenario.call_spec import CallSpec
 from emu.timing.timeline import play
 
+sizes = st.integers(1, 32).flatmap(lambda power: st.integers(2**power, 2 ** (power + 1)))
+
 
 def same_arrays(ours, theirs):
     arrays = {name: value for name, value in vars(theirs).items() if isinstance(value, np.ndarray)}
-    return arrays and all(np.array_equal(getattr(ours, name), array) for name, array in arrays.items())
+    return arrays and all(
+        np.allclose(getattr(ours, name), array, rtol=1e-12, atol=0) for name, array in arrays.items()
+    )
 
 
 @pytest.mark.parametrize(
-    "cluster", [{"ranks_per_node": 4}, {"ranks_per_node": 4, "library": "openmpi"}, {"preset": "dgx_h100"}]
+    "cluster",
+    [
+        {"ranks_per_node": 4},
+        {"ranks_per_node": 4, "library": "openmpi"},
+        {"ranks_per_node": 4, "message_time": {"8 B": "20 us", "3 kB": "24 us", "3.1 kB": "39 us"}},
+        {"preset": "dgx_h100"},
+        {"preset": "archer2"},
+    ],
 )
-@settings(max_examples=25, deadline=None, derandomize=True)
-@given(ranks=st.permutations(range(8)), far=st.booleans(), size=st.integers(2, 2**15) | st.integers(2, 2**33))
-def test_a_resized_message_is_the_same_to_the_bit(cluster, ranks, far, size):
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(ranks=st.permutations(range(8)), far=st.booleans(), size=sizes)
+def test_a_resized_message_is_the_same_but_for_rounding(cluster, ranks, far, size):
     conditions = emu.Cluster(nodes=4, **cluster)._conditions
-    source, target = ranks[0], ranks[1] + 8 * far
+    source, target = ranks[0], ranks[1] + conditions.machine.layout.ranks // 2 * far
     ours = MessagePlans(Planner(), conditions).plan(CallSpec.message(source, target, 1), size)
     theirs = Planner().plan(CallSpec.message(source, target, size), conditions, proved=True)
     assert ours.spec == theirs.spec and ours.schedule.buffers == theirs.schedule.buffers
     assert same_arrays(ours.schedule, theirs.schedule) and same_arrays(ours.costs, theirs.costs)
-    assert play(ours.costs, conditions.fork()).seconds == play(theirs.costs, conditions.fork()).seconds
+    assert same_arrays(ours.costs.routes, theirs.costs.routes)
+    times = [play(plan.costs, conditions.fork()).seconds for plan in (ours, theirs)]
+    assert times[0] == pytest.approx(times[1], rel=1e-12)
