@@ -11,6 +11,7 @@ from emu.planning.planner import Planner
 from emu.scenario.call_spec import CallSpec
 from emu.timing.timeline import play
 
+WITH_A_STEP = {"8 B": "20 us", "3 kB": "24 us", "3.1 kB": "39 us"}
 sizes = st.integers(1, 32).flatmap(lambda power: st.integers(2**power, 2 ** (power + 1)))
 
 
@@ -26,7 +27,7 @@ def same_arrays(ours, theirs):
     [
         {"ranks_per_node": 4},
         {"ranks_per_node": 4, "library": "openmpi"},
-        {"ranks_per_node": 4, "message_time": {"8 B": "20 us", "3 kB": "24 us", "3.1 kB": "39 us"}},
+        {"ranks_per_node": 4, "bandwidth": "10 Gbit/s", "latency": "5 us", "message_time": WITH_A_STEP},
         {"preset": "dgx_h100"},
         {"preset": "archer2"},
     ],
