@@ -37,7 +37,7 @@ class Endpoint:
         """`payload` is a flat buffer of bytes. With `lend` it must not change until it has been received."""
         socket = self._out.get(rank) or self._connect(rank)
         if len(payload) <= _ENCLOSED:
-            socket.send(self._pack((header, payload)))
+            _send(socket, self._pack((header, payload)))
         else:
             socket.send(self._pack((header, None)), _MORE)
             socket.send(payload, 0, copy=not lend)
@@ -66,3 +66,4 @@ class Endpoint:
 
 # Plain integers: arithmetic on ZeroMQ's enums costs more than a small send.
 _MORE, _AT_ONCE, _READABLE = int(zmq.SNDMORE), int(zmq.DONTWAIT), int(zmq.POLLIN)
+_send = zmq.backend.Socket.send  # without the options for draft sockets, which take as long

@@ -50,6 +50,8 @@ from emu.transports.sockets import Endpoint
 # A lane yields a deadline to sleep until, or a key under which something will be delivered to it.
 Lane = Generator[float | tuple[int, int], Any, Any]
 
+# Waking a core takes longer than a small call, so a rank that has its own sleeps only after so long.
+_AWAKE = 100e-6
 _PULSE = 0.1  # seconds between signs of life, while a call advances or is paced
 # Reports go to the parent when there are so many, or when it asks, or when nothing happens for so long.
 _BATCH, _HELD_MS = 128, 20
@@ -95,7 +97,7 @@ class Progress(PostOffice):
         self.parts: dict[int, Part] = {}
         self.running: dict[int, Any] = {}  # the Lanes of each call
         self.reports: list[Any] = []  # for the parent
-        self.paced = False
+        self.paced, self._has_a_core = False, ranks <= (os.cpu_count() or 1)
         self.duty = Duty()
         self.patience = -1  # in milliseconds, for a poll with nothing to report
         self.handlers: dict[type, Callable[..., None]] = {
@@ -216,7 +218,8 @@ class Progress(PostOffice):
         try:
             if 0 < left < 0.001:  # finer than a poll can time
                 time.sleep(left)
-            ready = poller.poll(patience)
+            lingers = self._has_a_core and self.inside and not self.paced
+            ready = (lingers and _poll_awake(poller)) or poller.poll(patience)
         finally:
             self.lock.acquire()
             self._polling = False
@@ -286,6 +289,14 @@ class Progress(PostOffice):
         peers = {self.running[call].part.steps[step].peer for call, step in self._parked} - {self.rank}
         self.reports.append(Pong(sorted(peers), sum(map(_is_users, threading.enumerate())) > 1))
         self.flush()
+
+
+def _poll_awake(poller: select.poll) -> list[tuple[int, int]]:
+    due = time.monotonic() + _AWAKE
+    while True:
+        os.sched_yield()
+        if (ready := poller.poll(0)) or time.monotonic() > due:
+            return ready
 
 
 def _is_users(thread: threading.Thread) -> bool:
