@@ -42,7 +42,11 @@ class MpiObject:
     predefined = False
     references = 0  # how many times the program has been given the handle, and has not freed it
 
-    def __init_subclass__(cls, null: Known, noun: str, error: ErrorClass) -> None:
+    def __init_subclass__(
+        cls, null: Known | None = None, noun: str = "", error: ErrorClass = ErrorClass.ARG
+    ) -> None:
+        if not null:  # it shares the handles of its parent
+            return
         cls._noun, cls._error, cls._numbers = noun, error, count((null.mpich or 0x30000000) + 1)
         cls.table, cls.from_fortran, cls.to_fortran = {}, {}, {}
         is_pointer = either(not null.mpich, bool(null.symbol))

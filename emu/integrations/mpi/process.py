@@ -7,9 +7,11 @@ import os
 import sys
 from collections.abc import Callable, Hashable
 from functools import lru_cache
+from contextlib import suppress
 from traceback import walk_stack
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
+from emu.errors import EmuError
 from emu.integrations.mpi import abi
 from emu.runtime.rank.sites import call_site
 
@@ -35,6 +37,8 @@ take_turn: Callable[[], None] | None = None  # while calls must end in the order
 site: Callable[[int], str] = call_site  # takes the number of our own frames
 prepared: dict[Hashable, Any] = {}  # calls that have been checked once, by their arguments
 _readers: list[Any] = []
+_before: Callable[[float], None] | None = None
+_serves = False
 _groups: dict[tuple[str, tuple[int, ...]], Comm] = {}
 
 
@@ -43,27 +47,44 @@ def begin(new_context: RankContext) -> None:
     context, world, pid = new_context, new_context.world(), os.getpid()
     running, initialized_in_job = initialized, False
     surround_calls(None, None)
+    serve_during_work(None)
 
 
 def surround_calls(before: Callable[[float], None] | None, after: Callable[[], None] | None) -> None:
     """`before` is told of the work that each call follows."""
-    global arrive, depart, take_turn
-    meter = world.untimed()
-    arrive, depart, take_turn = meter.arrive, meter.depart, after
-    if not (before and after):
-        return
+    global _before, take_turn
+    _before, take_turn = before, after
+    _connect_ends()
 
-    def arrive_after(left: float, entered: float) -> None:
-        before(entered - left)
+
+def serve_during_work(serve: Callable[[float], float] | None) -> None:
+    global _serves
+    _serves = bool(serve)
+    world.serve_during_work(serve)
+    _connect_ends()
+
+
+def _connect_ends() -> None:
+    global arrive, depart
+    meter, before, serves, after = world.untimed(), _before, _serves, take_turn
+
+    def arrive_slowly(left: float, entered: float) -> None:
+        if before:
+            before(entered - left)
         meter.arrive(left, entered)
+        if serves:
+            with suppress(EmuError):  # the job has failed, which is for the call itself to say
+                world.pass_work()
 
-    def depart_after() -> None:
+    def depart_slowly() -> None:
         try:
-            after()
+            if after:
+                after()
         finally:
             meter.depart()
 
-    arrive, depart = arrive_after, depart_after
+    arrive = arrive_slowly if before or serves else meter.arrive
+    depart = depart_slowly if after else meter.depart
 
 
 def keep(key: Hashable, call: Prepared) -> Prepared:

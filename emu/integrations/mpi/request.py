@@ -101,6 +101,9 @@ class MpiRequest(
             self.comm.requests.discard(self)
         return self.release()
 
+    def final_status(self) -> MpiStatus:
+        return self.status
+
     def outcome(self) -> MpiStatus:
         """Of a request that has finished. It is inactive afterwards."""
         self.active = False

@@ -226,3 +226,28 @@ def test_bad_arguments_raise_their_class(MPI, world):
         world.Allgather(np.zeros(2), data)
     with fails(MPI, MPI.ERR_TRUNCATE):
         world.Allgatherv(np.zeros(2), [data, [1] * 5])
+
+
+@pytest.mark.parametrize("library", ["mpich", "openmpi"])
+def test_the_library_has_its_own_rules_for_calls_in_place(library):
+    def body(MPI, world):
+        values, counts = np.arange(8.0) + 10 * world.rank, [1] * 8
+        began = MPI.Wtime()
+        world.Alltoall(MPI.IN_PLACE, values)
+        ended = MPI.Wtime()
+        world.Alltoallv(MPI.IN_PLACE, [values, counts])
+        assert values.tolist() == list(range(10 * world.rank, 10 * world.rank + 8))
+        return ended - began
+
+    with emu.Cluster(8, compute="none", library=library, latency="1 ms") as cluster:
+        assert max(cluster.run(program(body))) >= 7e-3  # one pair after another
+
+
+def test_open_mpi_reduces_large_equal_blocks_at_one_rank_and_others_in_a_ring():
+    def body(MPI, world, function):
+        getattr(world, function)(np.ones(2 * 2**14), np.zeros(2**14))
+
+    with emu.Cluster(2, library="openmpi") as cluster:
+        for function, blocks in (("Reduce_scatter", 2), ("Reduce_scatter_block", 3)):
+            cluster.run(program(body), function)
+            assert cluster.last_job.network_bytes // 2**17 == blocks

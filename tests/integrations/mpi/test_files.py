@@ -55,3 +55,12 @@ def test_a_failure_reaches_every_rank_with_its_class(MPI, world, tmp_path):
     with fails(MPI, MPI.ERR_READ_ONLY):
         file.Write_all(b"x")
     file.Close()
+
+
+@in_ranks
+def test_a_view_that_overlaps_itself_is_refused_for_writing(MPI, world, tmp_path):
+    twice = MPI.INT.Create_indexed([3, 1], [0, 1]).Commit()
+    file = MPI.File.Open(world, str(tmp_path / "data"), MPI.MODE_CREATE | MPI.MODE_RDWR)
+    with fails(MPI, MPI.ERR_IO, "the filetype overlaps itself"):
+        file.Set_view(0, MPI.INT, twice)
+    file.Close()

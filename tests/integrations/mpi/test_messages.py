@@ -1,5 +1,7 @@
 """Sends, receives, probes and requests."""
 
+import threading
+
 import numpy as np
 import pytest
 
@@ -181,3 +183,18 @@ def test_bad_arguments_raise_their_class_and_the_program_goes_on(MPI, world):
         MPI.Request.Waitall(requests, statuses)
     assert [MPI.Get_error_class(status.error) for status in statuses] == [0, MPI.ERR_TRUNCATE]
     assert world.allreduce(1) == 5
+
+
+@in_ranks
+def test_a_generalized_request_is_waited_for_beside_others_and_completed_by_a_thread(MPI, world):
+    called, status = [], MPI.Status()
+    own = MPI.Grequest.Start(lambda status: status.Set_tag(7), lambda: called.append("free"), called.append)
+    never = world.Irecv(np.zeros(1), world.rank)
+    own.Cancel()
+    assert not own.Test() and called == [False]
+    (thread := threading.Timer(0.01, MPI.Grequest(own).Complete)).start()
+    assert MPI.Request.Waitany([never, own], status) == 1
+    assert status.tag == 7 and called == [False, "free"]
+    thread.join()
+    never.Cancel()
+    never.Wait()

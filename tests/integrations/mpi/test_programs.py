@@ -238,3 +238,35 @@ def test_the_programs_cpu_time_counts_and_the_librarys_does_not():
     with emu.Cluster(1, ranks_per_node=1, clock="virtual", compute="measured") as cluster:
         [(share, seconds)] = cluster.run(program(body))
     assert share < 0.2 and seconds >= 0.05
+
+
+def test_finalize_returns_once_every_rank_has_come_or_ended(tmp_path):
+    text = """
+import os, sys, time
+from mpi4py import MPI
+if (rank := MPI.COMM_WORLD.rank) == 2:
+    sys.exit()
+if rank == 1:
+    time.sleep(0.2)
+    open(sys.argv[1], "w").close()
+MPI.Finalize()
+print(os.path.exists(sys.argv[1]))
+"""
+    with emu.Cluster(3, compute="none") as cluster:
+        job = cluster.exec(write(tmp_path, text, "last.py"), [tmp_path / "written"])
+    assert [rank.stdout for rank in job.ranks] == ["True\n", "True\n", ""]
+    assert job.time_s == job.ranks[0].waiting_s == pytest.approx(0.2)
+
+
+def test_a_long_sleep_counts_once_while_another_rank_polls():
+    def body(MPI, world):
+        if world.rank:
+            time.sleep(1.5)
+            world.send(None, 0)
+        while not (world.rank or world.iprobe()):
+            pass
+        return world.rank or world.recv() or MPI.Wtime()
+
+    with emu.Cluster(2, compute="none") as cluster:
+        assert cluster.run(program(body))[0] == pytest.approx(1.5, abs=0.002)
+        assert not cluster.last_job.warnings

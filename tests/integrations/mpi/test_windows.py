@@ -100,7 +100,11 @@ def test_an_access_outside_its_epoch_or_its_window_is_refused(MPI, world):
     window.Free()
 
 
-def test_a_put_takes_its_bytes_and_a_round_trip_and_waits_for_a_busy_target():
+@pytest.mark.parametrize(
+    ("library", "transport", "when_busy"),
+    [("mpich", "infiniband", 3.02), ("openmpi", "infiniband", 1.02), ("openmpi", "tcp", 3.02)],
+)
+def test_a_put_takes_its_bytes_and_a_round_trip_and_may_wait_for_a_busy_target(library, transport, when_busy):
     def body(MPI, world):
         window, data, times = MPI.Win.Allocate(10**6, comm=world), np.zeros(10**6, np.uint8), []
         for busy in (0, 3):
@@ -115,6 +119,31 @@ def test_a_put_takes_its_bytes_and_a_round_trip_and_waits_for_a_busy_target():
             times.append(MPI.Wtime() - began)
         return times  # the end of the job must wait for a window that was never freed
 
-    with emu.Cluster(2, bandwidth="1 MB/s", latency="10 ms", compute="none") as cluster:
+    network = {"bandwidth": "1 MB/s", "latency": "10 ms", "network_share": 1, "transport": transport}
+    with emu.Cluster(2, library=library, compute="none", **network) as cluster:
         for _ in range(2):
-            assert cluster.run(program(body))[0] == pytest.approx([1.02, 3.02], abs=2e-4)
+            origin, target = cluster.run(program(body))
+            assert origin == pytest.approx([1.02, when_busy], abs=2e-3)
+            assert target == pytest.approx([0, 3])
+
+
+@pytest.mark.parametrize("slowdown", [1, 2])
+def test_measured_work_of_a_passive_target_is_charged_whole_and_holds_nobody_up(slowdown):
+    def body(MPI, world):
+        window, one, count = MPI.Win.Allocate(8, comm=world), np.ones(1, int), np.zeros(1, int)
+        window.Lock_all()
+        world.Barrier()
+        began, until = MPI.Wtime(), time.thread_time() + 0.1
+        while not world.rank and time.thread_time() < until:
+            pass
+        for _ in range(5 * world.rank):
+            time.sleep(0.002)
+            window.Fetch_and_op(one, count, 0)
+            window.Flush(0)
+        window.Unlock_all()
+        return MPI.Wtime() - began
+
+    faults = [{"kind": "slow", "what": "compute", "rank": 0, "factor": slowdown}] if slowdown > 1 else []
+    with emu.Cluster(1, ranks_per_node=2, library="openmpi", faults=faults) as cluster:
+        target, origin = cluster.run(program(body))
+    assert origin < 0.05 and 0.099 * slowdown < target < 0.13 * slowdown

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from ctypes import CFUNCTYPE, POINTER, addressof, byref, c_int, c_long
+from ctypes import addressof, c_int, c_long
 from dataclasses import dataclass
 from functools import partial
 from types import NoneType
@@ -11,11 +11,11 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from emu.integrations.mpi import process
-from emu.integrations.mpi.chapters.error_handling import last_used_code
+from emu.integrations.mpi.chapters.error_handling import call_back, last_used_code
 from emu.integrations.mpi.communicator import MpiComm
 from emu.integrations.mpi.constants import ANY_SOURCE, MAX_OBJECT_NAME, PROC_NULL, TAG_UB, ErrorClass
 from emu.integrations.mpi.datatype import Datatype
-from emu.integrations.mpi.errors import MpiError, known_codes, require
+from emu.integrations.mpi.errors import require
 from emu.integrations.mpi.handles import Known, MpiObject
 from emu.integrations.mpi.signatures import (
     FUNCTIONS,
@@ -71,16 +71,8 @@ for _number, _value in enumerate(
 
 def _call(key: AttributeKey, callback: Callback, owner: Owner, values: list[int], *results: Any) -> None:
     given = [c_long(value) for value in (callback.handle_of(owner), key.handle, *values)]
-    code = c_int()
-    if callback.in_fortran:
-        pointers = [*given, *results, code]
-        CFUNCTYPE(None, *(POINTER(type(each)) for each in pointers))(callback.address)(*pointers)
-    else:
-        code.value = CFUNCTYPE(c_int)(callback.address)(*given, *map(byref, results))
-    if code:
-        error_class = known_codes.get(code.value, (ErrorClass.OTHER,))[0]
-        known = ErrorClass(error_class) if error_class in set(ErrorClass) else ErrorClass.OTHER
-        raise MpiError(known, f"an attribute's {'copy' if results else 'delete'} callback failed")
+    what = f"an attribute's {'copy' if results else 'delete'} callback"
+    call_back(callback, what, given, results)
 
 
 def copy_attributes(old: Owner, new: Owner) -> None:

@@ -77,20 +77,21 @@ def count_sleep() -> None:
 @wraps(_host_sleep)
 def _sleep(seconds: float, /) -> None:
     """It takes host time too, since the program may be waiting for something outside the cluster."""
-    _host_sleep(seconds)
-    if not sys._getframe(1).f_globals.get("__name__", "").startswith("emu."):
+    if seconds > 0 and not sys._getframe(1).f_globals.get("__name__", "").startswith("emu."):
         _pass_time(seconds, process.take_turn)
+    _host_sleep(seconds)
 
 
-@named("emu_slept")
-def _slept(nanoseconds: Long) -> None:
+@named("emu_sleeps")
+def _sleeps(nanoseconds: Long) -> None:
     _pass_time(nanoseconds * 1e-9)
 
 
 def _pass_time(seconds: float, then: Callable[[], None] | None = None) -> None:
     """Other threads sleep beside the main one, so their time must not be added to its time."""
     if os.getpid() == process.pid and threading.get_ident() == threading.main_thread().ident:
-        with suppress(EmuError):  # the job has failed, which is for the next MPI call to say
+        with suppress(EmuError), process.world.untimed():  # a failed job is for the next MPI call to report
             process.world.compute(seconds)
             if then:
                 then()
+            process.world.will_sleep(seconds)

@@ -195,14 +195,15 @@ def allgatherv(sent: DataOrInPlace, blocks: Uneven, comm: MpiComm) -> Steps:
 
 def _alltoall(sent: BlockList, received: BlockList, comm: MpiComm, even: bool) -> Steps:
     require(received, ErrorClass.BUFFER, "only the send buffer may be MPI_IN_PLACE")
-    sent = sent or received
+    variant, sent = "" if sent else "in_place", sent or received
     if comm.remote:
         yield from _between_groups(comm, enumerate(sent), enumerate(received))
         return
     unit = _unit(comm, "all_to_all", sent)
     values = _joined(sent, unit)
     group = typed(comm, sent[0]) if even else comm.group  # otherwise each pair has a type of its own
-    parts = yield group.all_to_all(values, counts=None if even else _lengths(sent, unit), wait=False)
+    counts = None if even else _lengths(sent, unit)
+    parts = yield group.all_to_all(values, counts=counts, wait=False, variant=variant)
     _write(received, np.split(parts, comm.size) if even else parts)
 
 

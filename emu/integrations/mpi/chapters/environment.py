@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import threading
+from contextlib import suppress
 
 import numpy as np
 
+from emu.errors import EmuError
 from emu.integrations.mpi import abi, process
 from emu.integrations.mpi.chapters import infos, messages, threads, windows
 from emu.integrations.mpi.chapters.attributes import delete_attributes
@@ -38,6 +40,7 @@ def wind_up(is_finalized: bool = False) -> None:
             windows.close(window)
         calls.finish_job(PREDEFINED_COMMS[WORLD], is_finalized)
     polling.resume(False)
+    process.serve_during_work(None)
     messages.buffer_detach()
     forget_background()
     process.leave_all()
@@ -54,7 +57,7 @@ def init_thread(argc: Address, argv: Address, level: int) -> int:
     process.initialized = process.running = process.initialized_in_job = True
     process.thread_level, process.main_thread = level, threading.get_ident()
     threads.follow_if_allowed(level)
-    infos.ENVIRONMENT.hints["maxprocs"] = str(process.world.size)
+    infos.describe_environment()
     return level
 
 
@@ -74,6 +77,8 @@ def finalize() -> None:
     wind_up(is_finalized=True)
     process.running = False
     process.forget_answers()
+    with suppress(EmuError):  # the job has failed, and has its own report
+        process.world.part()  # programs count on the others' files being complete afterwards
 
 
 @function

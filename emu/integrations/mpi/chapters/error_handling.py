@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from ctypes import CFUNCTYPE, POINTER, c_int, c_long
+from collections.abc import Sequence
+from ctypes import CFUNCTYPE, POINTER, byref, c_int, c_long
 from typing import Any
 
 from emu.integrations.mpi import process
 from emu.integrations.mpi.communicator import ERRORS_RETURN, PREDEFINED_COMMS, WORLD, ErrorHandler, MpiComm
 from emu.integrations.mpi.constants import MAX_ERROR_STRING, ErrorClass
-from emu.integrations.mpi.errors import known_codes, require
+from emu.integrations.mpi.errors import MpiError, known_codes, require
 from emu.integrations.mpi.signatures import (
     Callback,
     Handles,
@@ -31,6 +32,19 @@ def notify(owner: Any, code: int) -> int:
         message = known_codes[code][1] if code in known_codes else f"code {code}"
         process.abort(f"had a fatal MPI error ({message})")
     return code
+
+
+def call_back(callback: Callback, what: str, given: Sequence[Any], results: Sequence[Any] = ()) -> None:
+    """Call a function of the program's with these C values, and raise the error that it returns."""
+    code = c_int()
+    if callback.in_fortran:
+        CFUNCTYPE(None)(callback.address)(*map(byref, [*given, *results, code]))
+    else:
+        code.value = CFUNCTYPE(c_int)(callback.address)(*given, *map(byref, results))
+    if code:
+        error_class = known_codes.get(code.value, (ErrorClass.OTHER,))[0]
+        known = ErrorClass(error_class) if error_class in set(ErrorClass) else ErrorClass.OTHER
+        raise MpiError(known, f"{what} failed")
 
 
 def last_used_code() -> int:

@@ -134,8 +134,13 @@ def file_set_view(
     require(known, ErrorClass.UNSUPPORTED_DATAREP, f"there is no representation {representation!r}")
     require(item.committed and pattern.committed, ErrorClass.TYPE, "a datatype has not been committed")
     require(item.size and not pattern.size % item.size, ErrorClass.TYPE, "the filetype is not made of etypes")
-    require(pattern.true_lower >= 0, ErrorClass.IO, "the filetype has a negative displacement")
-    require((np.diff(pattern.offsets) >= 0).all(), ErrorClass.IO, "the filetype's displacements decrease")
+    for name, datatype in (("etype", item), ("filetype", pattern)):
+        steps = np.diff(datatype.offsets)
+        require(datatype.true_lower >= 0, ErrorClass.IO, f"the {name} has a negative displacement")
+        require((steps >= 0).all(), ErrorClass.IO, f"the {name}'s displacements decrease")
+        if not file.mode & modes.READ_ONLY:
+            is_apart = (steps >= datatype.lengths[:-1]).all()
+            require(is_apart, ErrorClass.IO, f"the {name} overlaps itself, and the file is for writing")
     if representation == "external32":
         require_same_size_outside(pattern)
     meet(file.comm)

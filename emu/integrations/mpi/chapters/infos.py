@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from emu.integrations.mpi import process
 from emu.integrations.mpi.constants import MAX_INFO_KEY, MAX_INFO_VALUE, ErrorClass
 from emu.integrations.mpi.errors import require
 from emu.integrations.mpi.handles import Known, MpiObject
@@ -28,6 +29,10 @@ class MpiInfo(
 ENVIRONMENT = MpiInfo({}).predefine(Known(0x5C000001, "mpi_info_env", 1))
 
 
+def describe_environment() -> None:
+    ENVIRONMENT.hints["maxprocs"] = str(process.world.size)
+
+
 def _checked(key: str) -> str:
     require(
         0 < len(key.encode()) <= MAX_INFO_KEY, ErrorClass.INFO_KEY, f"a key has 1 to {MAX_INFO_KEY} bytes"
@@ -42,6 +47,7 @@ def info_create() -> MpiInfo:
 
 @function
 def info_create_env(argc: int, argv: Ignored) -> MpiInfo:
+    describe_environment()  # this may come before MPI_Init
     return MpiInfo(ENVIRONMENT.hints)
 
 

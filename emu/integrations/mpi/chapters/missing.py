@@ -20,7 +20,6 @@ MISSING = {
         *_prefixed("comm_", "spawn spawn_multiple accept connect join"),
         *_prefixed("", "open_port close_port publish_name unpublish_name lookup_name"),
     ],
-    "a generalized request": _prefixed("grequest_", "start complete"),
 }
 
 

@@ -71,15 +71,14 @@ int getrusage(int who, Time *usage) {
 }
 
 static void pass_time(long duration, void *caller) {
-    static Slot slot = {"emu_slept"};
+    static Slot slot = {"emu_sleeps"};
     emu_call(&slot, caller, duration);
 }
 
 int nanosleep(const Time *duration, Time *rest) {
-    Time asked = *duration;
-    int error = REAL(nanosleep)(duration, rest);
-    if (!error && !IS_HOST) pass_time(asked.seconds * BILLION + asked.fraction, CALLER);
-    return error;
+    int is_valid = duration && duration->seconds >= 0 && duration->seconds < BILLION && duration->fraction >= 0;
+    if (is_valid && !IS_HOST) pass_time(duration->seconds * BILLION + duration->fraction, CALLER);
+    return REAL(nanosleep)(duration, rest);
 }
 
 int clock_nanosleep(int clock, int is_deadline, const Time *time, Time *rest) {

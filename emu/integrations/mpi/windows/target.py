@@ -7,10 +7,12 @@ from functools import cache
 import numpy as np
 
 from emu.integrations.mpi import process
+from emu.integrations.mpi.checks.calls import allowed_on
 from emu.integrations.mpi.communicator import MpiComm
 from emu.integrations.mpi.request import MpiRequest, Relay, Steps
 from emu.integrations.mpi.windows.requests import NO_BYTES, NO_REPLY, Access, Action, decoded
 from emu.integrations.mpi.windows.window import Flavor, Window
+from emu.software.transports import TRANSPORTS
 
 REQUESTS = 0  # their tag
 WINDOWS: dict[bytes, Window] = {}  # by key, in the order of their making
@@ -32,6 +34,24 @@ def listen(anew: bool = False) -> None:
         _service = MpiRequest(everyone(), _serve, receives=True).start()
     elif _service and not WINDOWS:
         _service.cancel()
+    process.serve_during_work(_serve_during if WINDOWS and _is_passive() else None)
+
+
+def _is_passive() -> bool:
+    """Whether the real library would leave the requests to the hardware. Over TCP it cannot."""
+    world = process.world
+    is_direct = world.nodes == 1 or not TRANSPORTS[world.transport].through_kernel
+    return is_direct and allowed_on(everyone()).passive_targets
+
+
+def _serve_during(seconds: float) -> float:
+    """Each request is served at its time. On the host the work is over, which no correct program can tell."""
+    while seconds and _service and (handle := _service.waiting):
+        if (left := handle.compute_until_done(seconds)) is None:
+            return 0.0
+        _service.advance(handle)
+        seconds = left
+    return seconds
 
 
 def _serve() -> Steps:
