@@ -22,6 +22,7 @@ class Hold:
     pattern: Pattern | None = None
     timeout: float | None = None
     is_poll: bool = False  # it also ends when anything else reaches the rank
+    work: float = 0.0  # seconds that the rank computes meanwhile. The wait ends with them
     thread: int = 0
     over: bool = False
 
@@ -47,7 +48,7 @@ class Account:
     last: Entry | None = None
     polled_at: str = ""  # the line of its latest poll, if it has made no call since
     scheduled: bool = True
-    finished: bool = False
+    finished: bool = False  # or it is parting
 
 
 class Profile:

@@ -28,7 +28,7 @@ from emu.timing.conditions import Conditions
 from emu.timing.timeline import play
 from emu.timing.timer import TimedCall
 
-_COMPARED = ("name", "dtype", "op", "root", "shape", "key", "options")
+_COMPARED = ("name", "dtype", "op", "root", "shape", "key", "variant", "options")
 
 
 @dataclass(eq=False, slots=True)
@@ -67,7 +67,7 @@ class Entry:
             named = {"op": form.op, "root": form.root, "counts": form.counts or None, "shape": form.shape}
             named["key"] = form.key and repr(form.key)
             details += [f"{name} {value}" for name, value in named.items() if value not in (None, "")]
-            details += [form.options] if form.options else []
+            details += filter(None, [form.variant, form.options])
         return f"{form.name}({', '.join(details)}) at {self.site}"
 
 
@@ -230,7 +230,8 @@ class Calls:
         tables = self._tables
         if form.packed_options:  # from our own ranks
             tables = tables.changed(form.name, cloudpickle.loads(form.packed_options))
-        return tables.for_library(self._collective(form, counts, tables[form.name]), form.group.library)
+        spec = self._collective(form, counts, tables[form.name])
+        return tables.for_library(spec, form.group.library, form.variant)
 
     def _collective(self, form: Form, counts: Any, settings: Any) -> CallSpec:
         members = form.group.members or self._everyone

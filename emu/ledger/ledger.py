@@ -17,7 +17,7 @@ import numpy as np
 
 from emu.ledger.accounts import Account, Hold, Profile, Withdrawal
 from emu.ledger.calls import Call, Calls, Entry, check_agreement
-from emu.ledger.records import SEND, Compute, Finding, Finish, Queued, Remark, Switch
+from emu.ledger.records import SEND, Compute, Finding, Finish, Parting, Queued, Remark, Switch
 from emu.ledger.traffic import Traffic
 from emu.ledger.watcher import Watcher
 from emu.timing import slowdowns
@@ -58,6 +58,7 @@ class Ledger:
         self._agenda: list[Any] = [(self.start, _RANK, each.rank, 0, each) for each in self.accounts]
         self._order, self._change = count(), self.start
         self._sleepers: dict[int, float] = {}  # ranks that time may pass by, and how far
+        self._parting: list[tuple[Account, Parting]] = []
         self._players: dict[type, Callable[[Account, Any], None]] = {
             Compute: self._compute,
             Entry: self._come,
@@ -65,11 +66,14 @@ class Ledger:
             Withdrawal: self._withdraw,
             Switch: lambda account, switch: setattr(account, "thread", switch.thread),
             Remark: lambda account, remark: self.watcher.heard(account.rank, remark.said),
+            Parting: self._part,
             Finish: self._finish,
         }
 
     def note(
-        self, rank: int, event: Compute | Entry | Hold | Withdrawal | Switch | Queued | Remark | Finish
+        self,
+        rank: int,
+        event: Compute | Entry | Hold | Withdrawal | Switch | Queued | Remark | Parting | Finish,
     ) -> None:
         account = self.accounts[rank]
         account.events.append(event)
@@ -239,6 +243,9 @@ class Ledger:
         account.holds[account.thread], hold.thread = hold, account.thread
         if hold.is_poll:
             account.polled_at = hold.site
+        elif hold.work:
+            end = slowdowns.finish(self.conditions.slowdowns(account.rank), account.clock, hold.work)
+            hold.timeout = end - account.clock if end < inf else hold.work
         if not self._try(account, hold) and hold.timeout is not None:
             heappush(
                 self._agenda, (account.clock + hold.timeout, _TIMEOUT, account.rank, next(self._order), hold)
@@ -254,6 +261,25 @@ class Ledger:
         account.finished = True
         account.holds.clear()
         self.unfinished -= 1
+        self._end_parting()
+
+    def _part(self, account: Account, parting: Parting) -> None:
+        self.profile.call(account, parting.site, "finalize")
+        account.finished = True
+        self._parting.append((account, parting))
+        self._end_parting()
+
+    def _end_parting(self) -> None:
+        if len(self._parting) == self.unfinished:
+            parted, self._parting = self._parting, []
+            for account, parting in parted:
+                waited = max(self.timer.now - account.clock, 0.0)
+                self.profile.wait(account, parting.site, "finalize", waited, waited)
+                account.clock, account.finished = account.clock + waited, False
+                self.answer(
+                    account.rank, parting.ticket, Finding(account.clock - self.start, waited, None, None)
+                )
+                self._resume(account)
 
     # Ranks that wait
 
@@ -286,6 +312,9 @@ class Ledger:
             if call and (for_others := call.latest_entry() - account.clock) < spent:
                 waited = for_others if for_others > 0 else 0.0
             account.clock = now
+        if hold.work:
+            self._worked(account, hold, first, spent)
+            return
         if hold.entries:
             entry = hold.entries[first or 0]
             self.profile.wait(account, entry.site, entry.form.name, spent, waited)
@@ -299,4 +328,16 @@ class Ledger:
             if call and (form := call.form).name == SEND:
                 message = (form.source, call.tag, call.sequence, form.dtype, form.shape or ())
             self.answer(account.rank, hold.ticket, Finding(account.clock - self.start, spent, first, message))
+        self._resume(account)
+
+    def _worked(self, account: Account, hold: Hold, first: int | None, spent: float) -> None:
+        assert hold.ticket is not None
+        account.compute += spent
+        if self.keep and spent:
+            self.spans.append((account.rank, account.clock - spent, account.clock))
+        left = 0.0 if first is None or not hold.timeout else hold.work * max(1 - spent / hold.timeout, 0.0)
+        if account.rank not in self.struck:
+            self.answer(
+                account.rank, hold.ticket, Finding(account.clock - self.start, spent, first, None, left)
+            )
         self._resume(account)

@@ -27,6 +27,7 @@ class Form(NamedTuple):
     counts: tuple[int, ...] | None = None  # empty: only the root knows them
     shape: tuple[int, ...] | None = None
     key: str = ""  # tells tensors apart for error feedback
+    variant: str = ""  # a parameter of the library's choice that this call turns on, such as "in_place"
     options: str = ""  # as shown
     packed_options: bytes = b""
     source: int = -1  # of a message, as the cluster numbers ranks
@@ -58,6 +59,7 @@ class Finding(NamedTuple):
     first: int | None  # which of the calls has ended; 0 for a probe that found a message; None at the timeout
     # The source, tag, sequence, dtype and shape of what was received or found; plain, to pickle quickly.
     message: tuple[int, int, int, str, tuple[int, ...]] | None
+    work_left: float = 0.0  # of a rank that computed while it waited
 
 
 class Compute(NamedTuple):
@@ -82,6 +84,13 @@ class Switch(NamedTuple):
     """What follows comes from another of the rank's threads."""
 
     thread: int
+
+
+class Parting(NamedTuple):
+    """The rank will make no more calls, and waits until no other will."""
+
+    ticket: int
+    site: str
 
 
 class Finish(NamedTuple):

@@ -17,6 +17,7 @@ class Allowed(NamedTuple):
     in_order: bool = False  # it runs a rank's collectives, and its messages with one peer, one at a time
     refuses_aliased: Mapping[str, int] = {}  # calls whose buffers may not be one, above so many elements
     needs_finalize: bool = False
+    passive_targets: bool = False  # a window is reached while its rank computes, if the hardware allows
 
 
 # Measured with MPICH 4.0.2 and Open MPI 4.1.4. Between nodes, both have Open MPI's limit for TCP.
@@ -31,7 +32,13 @@ MPICH = Allowed(
     | {name + end: 0 for name in ("allgather", "gather", "scatter", "alltoall") for end in ("", "v")},
 )
 OPEN_MPI = Allowed(
-    "Open MPI", 968, 4040, 64 * _KIB, refuses_aliased={"allreduce": 1, "reduce": 0}, needs_finalize=True
+    "Open MPI",
+    968,
+    4040,
+    64 * _KIB,
+    refuses_aliased={"allreduce": 1, "reduce": 0},
+    needs_finalize=True,
+    passive_targets=True,
 )
 GLOO = Allowed("Gloo")
 NCCL = Allowed("NCCL", in_order=True)

@@ -79,6 +79,7 @@ class JobOrder(NamedTuple):
     eager_limit: int | None = None
     strict: bool = False
     library: str = ""  # the machine's
+    transport: str = ""
     gpu: Gpu | None = None
     paced: bool = False  # the clock is the wall's
     hooks: Sequence[str] = ()
@@ -234,6 +235,7 @@ class Ask(NamedTuple):
     timeout: float | None
     is_poll: bool
     site: str
+    work: float = 0.0  # seconds that it computes meanwhile, in place of a timeout
 
 
 class Explain(NamedTuple):
@@ -254,6 +256,12 @@ class Abandon(NamedTuple):
 
 class Free(NamedTuple):
     group: Communicator
+
+
+class Nap(NamedTuple):
+    """The rank will sleep on the host, and has reported that time as compute."""
+
+    seconds: float
 
 
 class Warn(NamedTuple):

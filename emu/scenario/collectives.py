@@ -20,11 +20,12 @@ from emu.scenario.call_spec import BYTES, CallSpec
 from emu.scenario.fields import Field, Index, Name, Section, Size, reader
 from emu.schedule.collectives import COLLECTIVES, Collective, Goal
 from emu.search.registry import Algorithm
-from emu.software.libraries import NONE
+from emu.software.libraries import MPIS, NONE
 from emu.software.stack import Installed
 
 PRECISION_KEYS = ("wire", "wire_across", "accumulate", "rounding", "compensated", "divide", "scale", "center")
 MAX_MATRIX_RANKS = 4096
+_VARIANTS = {"in_place": MPIS, "block": ("openmpi",)}  # of calls, and the libraries that have rules for each
 
 
 def _is_file(data: str) -> bool:
@@ -282,14 +283,15 @@ class CallTables:
     def names_algorithm(self, name: str) -> bool:
         return plain_keys(self._table(name)).get("algorithm") is not None
 
-    def for_library(self, spec: CallSpec, asked: str | None) -> CallSpec:
+    def for_library(self, spec: CallSpec, asked: str | None, variant: str = "") -> CallSpec:
         """A program's call, on a group for which it has `asked` for a library."""
         if asked is None:
             return spec
         library, name = self._software.library_for(asked), spec.collective.name
         if library == NONE or spec.goal.is_message or self.names_algorithm(name):
             return replace(spec, library=library)
-        return replace(spec, library=library, algorithm=Algorithm.of(library, name))
+        chosen = {"name": library, variant: True} if library in _VARIANTS.get(variant, ()) else library
+        return replace(spec, library=library, algorithm=Algorithm.of(chosen, name))
 
     def _settings(self, name: str) -> Any:
         table = self._table(name)

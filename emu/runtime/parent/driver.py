@@ -23,7 +23,7 @@ from emu.runtime.parent.intake import Intake
 from emu.runtime.parent.processes import RankProcesses
 from emu.runtime.parent.wall import Pacer, strike
 from emu.runtime.parent.watch import Reins, Sleepers, Watch, waiting_for
-from emu.runtime.protocol import Abort, Answer, Exited, Fail, JobOrder, Join, Pacing, Script, Work
+from emu.runtime.protocol import Abort, Answer, Exited, Fail, JobOrder, Join, Nap, Pacing, Script, Work
 from emu.scenario.run import RunSettings
 from emu.timing.conditions import Conditions, Planted
 
@@ -90,6 +90,7 @@ class Driver:
             Finish: self._finish,
             Exited: self._exited,
             Abort: self._abort,
+            Nap: self._sleepers.excuse,
         }
         self._pacer: Pacer | None = None
         self._scripted = False  # the ranks' processes end with their code

@@ -20,6 +20,7 @@ from emu.ledger.records import (
     Compute,
     Finding,
     Form,
+    Parting,
     Pattern,
     Queued,
     Remark,
@@ -91,6 +92,7 @@ class Intake:
             Listen: self._listen,
             Wait: self._wait,
             Ask: self._ask,
+            Parting: self._part,
             Cancel: self._cancel,
             Abandon: self._abandon,
             Free: lambda rank, said: self.freed.add((said.group, rank)),
@@ -206,7 +208,12 @@ class Intake:
     def _ask(self, rank: int, ask: Ask) -> None:
         (self.owed if ask.calls or ask.pattern else self.times_owed).add((rank, ask.ticket))
         entries = [self._entries[rank, ticket] for ticket in ask.calls]
-        self.ledger.note(rank, Hold(entries, ask.site, ask.ticket, ask.pattern, ask.timeout, ask.is_poll))
+        hold = Hold(entries, ask.site, ask.ticket, ask.pattern, ask.timeout, ask.is_poll, ask.work)
+        self.ledger.note(rank, hold)
+
+    def _part(self, rank: int, said: Parting) -> None:
+        self.times_owed.add((rank, said.ticket))
+        self.ledger.note(rank, said)
 
     def _queued(self, rank: int, said: Queued) -> None:
         if said.ticket is not None:

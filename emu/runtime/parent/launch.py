@@ -176,6 +176,7 @@ class Launch:
             eager_limit=self.run.eager_limit,
             strict=self.run.strict,
             library=self.conditions.machine.settings.installed.library,
+            transport=self.conditions.machine.settings.installed.transport,
             hooks=self.hooks,
             folder=str(Path.cwd()),
             path=list(map(str, sys.path)),

@@ -16,7 +16,7 @@ from emu.ledger.ledger import Ledger
 from emu.ledger.records import Compute, Switch
 from emu.runtime.parent.processes import RankProcesses, Report
 from emu.runtime.parent.wall import Pacer
-from emu.runtime.protocol import Ask, Pause, Ping, Pong
+from emu.runtime.protocol import Ask, Nap, Pause, Ping, Pong
 
 _BUSY_ALLOWANCE = 3  # ranks that compute but say nothing get this many timeouts
 _GLANCE = 0.1  # seconds between looks at ranks that may be asleep
@@ -132,13 +132,17 @@ class Sleepers:
         self.since: dict[
             int, tuple[float, float]
         ] = {}  # by rank: when it fell asleep, and its CPU time lately
+        self._excused: dict[int, float] = {}  # by rank: until when
+
+    def excuse(self, rank: int, nap: Nap) -> None:
+        self._excused[rank] = time.monotonic() + nap.seconds
 
     def among(self, ranks: Iterable[int], longer_than: float) -> Iterator[tuple[int, float]]:
         """Those that have slept for so many seconds, and for how long."""
         if (now := time.monotonic()) < self._due:
             return
         self._due, before, self.since = now + _GLANCE, self.since, {}
-        for rank in ranks:
+        for rank in (rank for rank in ranks if self._excused.get(rank, 0.0) < now):
             with suppress(psutil.Error):
                 process = psutil.Process(self._processes.pids[rank])
                 cpu, (since, lately) = sum(process.cpu_times()[:2]), before.get(rank, (now, -inf))

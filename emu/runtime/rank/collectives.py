@@ -168,6 +168,7 @@ class Collectives(Member):
 
     def _form(self, name: str, array: np.ndarray, options: dict[str, Any], **more: Any) -> Form:
         counts, more["key"] = more.get("counts"), options.pop("key", "")
+        more["variant"] = options.pop("variant", "")
         elements = sum(counts) if counts else array.size
         if counts is not None and name not in ("all_gather", "reduce_scatter"):  # ranks may differ in them
             more["repeatable"] = False

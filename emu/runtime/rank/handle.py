@@ -57,6 +57,14 @@ class Handle:
         with self._agent:
             return self._first([self], 0.0) is not None
 
+    def compute_until_done(self, seconds: float) -> float | None:
+        """Pass emulated time as work. If the call finishes first, stop and return what is left."""
+        with self._agent:
+            if not self._pending:
+                return seconds
+            finding = self._agent.compute_until(self._pending.ticket, seconds)
+            return None if finding.first is None else finding.work_left
+
     def cancel(self) -> bool:
         """Withdraw a receive that no message has matched yet, and say whether that worked."""
         with self._agent:

@@ -18,7 +18,7 @@ import numpy as np
 from emu.ledger.records import Communicator, Remark
 from emu.mistakes.libraries import judges
 from emu.mistakes.rule import Mistake
-from emu.runtime.protocol import Abort, Free, Warn
+from emu.runtime.protocol import Abort, Free, Nap, Warn
 from emu.runtime.rank.agent import Agent
 from emu.runtime.rank.handle import Handle, seconds_of
 from emu.runtime.rank.meter import Meter
@@ -38,7 +38,7 @@ class Member:
         self.rank, self.size = self.ranks.index(own), len(self.ranks)
         self.node, self.nodes = bisect_right(firsts, own) - 1, len(sizes)
         self.local_rank, self.local_size = own - firsts[self.node], sizes[self.node]
-        self.strict = agent.order.strict
+        self.strict, self.transport = agent.order.strict, agent.order.transport
         ascending = sorted(self.ranks)
         self._group = Communicator(None if self.size == firsts[-1] else tuple(ascending), name, library)
         # Schedules number the members in the cluster's order: this has the group's rank of each.
@@ -86,8 +86,36 @@ class Member:
 
     def compute(self, duration: float | str) -> None:
         """Pass emulated time as work: seconds, or text such as "5 ms". Calls under way go on meanwhile."""
+        with self._agent.untimed:
+            seconds = seconds_of(duration, "compute")
+            if self._agent.serve_during:
+                seconds = self._agent.serve_during(seconds)
+            with self._agent:
+                self._agent.compute(seconds)
+
+    def serve_during_work(self, serve: Callable[[float], float] | None) -> None:
+        """For a library that answers other ranks while this one computes.
+
+        `serve` passes the seconds that it is given, with `Handle.compute_until_done`, and returns any that it
+        has left. The library must begin each of its calls with `pass_work`.
+        """
+        self._agent.serve_during = serve
+
+    def pass_work(self) -> None:
+        """The CPU time that has been measured since the last call passes as `compute`."""
+        if seconds := self._agent.take_work():
+            self.compute(seconds)
+
+    def will_sleep(self, seconds: float) -> None:
+        """On the host, for a time that has been passed as compute already."""
         with self._agent:
-            self._agent.compute(seconds_of(duration, "compute"))
+            self._agent.loop.reports.append(Nap(seconds))
+            self._agent.loop.flush()
+
+    def part(self) -> None:
+        """After this rank's last call: wait until every other has come here too, or has ended."""
+        with self._agent:
+            self._agent.part(call_site())
 
     def untimed(self) -> Meter:
         """A `with` block whose CPU time does not count as compute."""

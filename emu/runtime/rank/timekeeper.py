@@ -9,8 +9,8 @@ from time import monotonic
 from typing import Any
 
 from emu.errors import EmuError
-from emu.ledger.records import Compute, Finding, Pattern, Remark, Switch
 from emu.runtime.protocol import UNPACED, Answer, Ask, Fail, Found, JobOrder, Join, Pacing, Stamp
+from emu.ledger.records import Compute, Finding, Parting, Pattern, Remark, Switch
 from emu.runtime.rank.meter import Meter
 from emu.runtime.rank.pacing import after, catch_up
 from emu.runtime.rank.progress import Lane, Progress
@@ -43,6 +43,7 @@ class Timekeeper:
         self._keeps_clock, self._latest = not order.has_faults, 0.0
         loop.handlers |= {Answer: self._answers.__setitem__, Found: self._found, Fail: self._fail}
         self.has_turn = False  # no other rank may get ahead of it before its next call
+        self.serve_during: Callable[[float], float] | None = None  # see Member.serve_during_work
         self._long_work = 0.0  # the longest stretch between two calls lately
         loop.paced, loop.duty.report_work = False, self._report_work
 
@@ -92,6 +93,27 @@ class Timekeeper:
             timeout = min(max(self._polled * _POLL_SHARE, _POLL), _LONGEST_POLL)
         finding = self.question(Ask(next(self._tickets), calls, pattern, timeout, is_poll, site))
         self._polled += finding.waited if is_poll else 0.0
+        return self._go_on_from(finding)
+
+    def take_work(self) -> float:
+        """The compute since the last report, for the caller to pass. A moment's is left where it is."""
+        reading = self._threads.reading
+        if reading.used * self._cpu_cost < _POLL or not self.joined:
+            return 0.0
+        used, reading.used, reading.reported = max(reading.used - reading.reported, 0.0), 0.0, 0.0
+        return used * self._cpu_cost
+
+    def compute_until(self, call: int, seconds: float) -> Finding:
+        """Pass work, but stop early if that call ends."""
+        self._polled = 0.0 if seconds >= _REAL_WORK else self._polled
+        return self._go_on_from(
+            self.question(Ask(next(self._tickets), [call], None, None, False, "", seconds))
+        )
+
+    def part(self, site: str) -> None:
+        self._go_on_from(self.question(Parting(next(self._tickets), site)))
+
+    def _go_on_from(self, finding: Finding) -> Finding:
         if not self._pacing:
             self._clock = finding.now if self._keeps_clock else None
         elif finding.waited:
@@ -133,7 +155,9 @@ class Timekeeper:
 
     def _report_work(self) -> None:
         """The ledger answers no rank that is later than this one. Otherwise ranks would compute in turn."""
-        may_report = self.joined and self._keeps_clock and not (self._pacing or self.has_turn)
+        may_report = (
+            self.joined and self._keeps_clock and not (self._pacing or self.has_turn or self.serve_during)
+        )
         if (
             may_report
             and self._thread == main_thread().ident

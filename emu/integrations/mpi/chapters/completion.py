@@ -140,7 +140,7 @@ def testsome(count: int, handles: Requests, done: Ints, indices: Indices, status
 def request_get_status(request: MpiRequest | None) -> tuple[bool, StatusValue | None]:
     if not (request and request.active):
         return True, NO_STATUS
-    return (True, request.status) if first_finished([request], wait=False) else (False, None)
+    return (True, request.final_status()) if first_finished([request], wait=False) else (False, None)
 
 
 @function

@@ -128,12 +128,16 @@ def _allreduce(call: Whole, comm: MpiComm) -> None:
 
 @collective
 def reduce_scatter(call: Shares, comm: MpiComm) -> Steps:
+    return _reduce_scatter(call, comm, "")
+
+
+def _reduce_scatter(call: Reduction, comm: MpiComm, variant: str) -> Steps:
     sizes = [count * call.sent.datatype.size for count in call.counts]
     cuts = list(accumulate(sizes[:-1]))
     if (unit := call.unit(comm, "direct messages")) is not None:
         counts = [size // unit.itemsize for size in sizes]
         result = yield comm.group.reduce_scatter(
-            call.sent.read().view(unit), call.op.name, counts=counts, wait=False
+            call.sent.read().view(unit), call.op.name, counts=counts, wait=False, variant=variant
         )
     elif comm.remote:  # only the other group knows how it shares out the result
         whole = yield from call.directly(comm, list(enumerate([call.operand()] * comm.peers)), True)
@@ -145,7 +149,7 @@ def reduce_scatter(call: Shares, comm: MpiComm) -> Steps:
 
 @collective
 def reduce_scatter_block(call: EvenShares, comm: MpiComm) -> Steps:
-    return reduce_scatter(call, comm)
+    return _reduce_scatter(call, comm, "block")
 
 
 @collective
