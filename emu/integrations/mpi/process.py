@@ -6,8 +6,8 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable, Hashable
-from functools import lru_cache
 from contextlib import suppress
+from functools import lru_cache
 from traceback import walk_stack
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
