@@ -212,7 +212,7 @@ class Intake:
         self.ledger.note(rank, hold)
 
     def _part(self, rank: int, said: Parting) -> None:
-        self.times_owed.add((rank, said.ticket))
+        (self.owed if self.pacer else self.times_owed).add((rank, said.ticket))
         self.ledger.note(rank, said)
 
     def _queued(self, rank: int, said: Queued) -> None:

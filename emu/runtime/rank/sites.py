@@ -37,7 +37,11 @@ def call_site(ours: int = 0) -> str:
         return known[0]
     if len(_sites) > _MOST_KEPT:
         _sites.clear()
-    _sites[place] = (f"{Path(code.co_filename).name}:{frame.f_lineno}", code)
+    is_ours = code.co_filename in _passed_over  # as when a package cleans up at the script's end
+    _sites[place] = (
+        "no line of the script" if is_ours else f"{Path(code.co_filename).name}:{frame.f_lineno}",
+        code,
+    )
     return _sites[place][0]
 
 

@@ -9,8 +9,8 @@ from time import monotonic
 from typing import Any
 
 from emu.errors import EmuError
-from emu.runtime.protocol import UNPACED, Answer, Ask, Fail, Found, JobOrder, Join, Pacing, Stamp
 from emu.ledger.records import Compute, Finding, Parting, Pattern, Remark, Switch
+from emu.runtime.protocol import UNPACED, Answer, Ask, Fail, Found, JobOrder, Join, Pacing, Stamp
 from emu.runtime.rank.meter import Meter
 from emu.runtime.rank.pacing import after, catch_up
 from emu.runtime.rank.progress import Lane, Progress
