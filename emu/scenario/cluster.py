@@ -1,7 +1,5 @@
 """The `[cluster]` table."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -26,6 +24,7 @@ from emu.scenario.fields import (
     Speed,
     Time,
     reader,
+    tables,
 )
 from emu.scenario.flops import rate, read_flops
 from emu.scenario.implied import as_made, with_implied
@@ -50,8 +49,8 @@ def is_topohub(links: str) -> bool:
 
 
 def _links(value: Any) -> Any:
-    tables = isinstance(value, list | tuple) and value and all(isinstance(item, Mapping) for item in value)
-    if not (tables or isinstance(value, str)):
+    listed = isinstance(value, list | tuple) and value and all(isinstance(item, Mapping) for item in value)
+    if not (listed or isinstance(value, str)):
         raise ScenarioError(
             'must be a CSV, GML, GraphML or topology.conf file, "topohub:NAME", or tables such as '
             '{ a = "Oslo", b = "Rome", bandwidth = "1 Gbit/s", latency = "20 ms" }'
@@ -96,7 +95,7 @@ class ClusterSettings(Section):
     )
     nodes: Count | None = Field(None, le=MAX_RANKS, description="Number of nodes.")
     ranks_per_node: PerNode[Count] = Field(1, description="Processes in a node.")
-    levels: Annotated[list[Level], reader(read_levels)] | None = Field(
+    levels: Annotated[list[Level], tables(read_levels, {"type": "array"})] | None = Field(
         None,
         description="The parts of a node, outermost first: sockets, NUMA domains, caches or GPUs. "
         'Each is a table such as { name = "socket", count = 2, link_bandwidth = "70 GB/s" }.',
@@ -122,7 +121,7 @@ class ClusterSettings(Section):
         "Default: the preset's, or `infiniband` from 40 Gbit/s up, and else `tcp`.",
     )
     nics: Count = Field(1, le=128, description="NICs in a node. A rank uses the nearest.")
-    nic_slots: Annotated[list[NicSlot], reader(read_nic_slots)] | None = Field(
+    nic_slots: Annotated[list[NicSlot], tables(read_nic_slots, {"type": "array"})] | None = Field(
         None,
         description="Where NICs hang, and the PCIe links that they share. "
         'Each is a table such as { nics = [0, 1], beside = [0], link_bandwidth = "31.5 GB/s" }.',
@@ -165,7 +164,7 @@ class ClusterSettings(Section):
     passes: Factor = Field(
         1.0, le=1000, description="How many times the library goes over the data for each copy or reduction."
     )
-    software: Annotated[dict[str, Software], reader(read_software)] | None = Field(
+    software: Annotated[dict[str, Software], tables(read_software, {"type": "object"})] | None = Field(
         None,
         description="By collective: where it differs from the others, as { allreduce = { passes = 2 } }.",
     )
@@ -187,7 +186,7 @@ class ClusterSettings(Section):
         None, description="Short for a `fat_tree` of two tiers, with this many nodes on each leaf."
     )
     uplink_bandwidth: Rate | None = Field(None, description="A rack's uplink, in each direction.")
-    fabric: Annotated[AnyFabric, reader(read_fabric), WithJsonSchema({})] | None = Field(
+    fabric: Annotated[AnyFabric, tables(read_fabric, {})] | None = Field(
         None, description='A `fat_tree`, a `dragonfly` or a `torus`, as { name = "torus", shape = [8, 8] }.'
     )
     switches_reduce: bool = Field(

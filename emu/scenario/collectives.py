@@ -1,7 +1,5 @@
 """The collectives' tables, such as `[allreduce]`. Each has the keys that have a meaning for it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -305,7 +303,7 @@ class CallTables:
         inherited = {key: value for key, value in self.written.get("allreduce", {}).items() if key in shared}
         return self.written.get(name, inherited)
 
-    def changed(self, name: str, options: Mapping[str, Any]) -> CallTables:
+    def changed(self, name: str, options: Mapping[str, Any]) -> "CallTables":
         """With these keys laid over one table. None puts a key back to its default."""
         options, lengths = plain_keys(options), {"size", "count", "counts"}
         replaced = lengths if lengths & options.keys() else ()

@@ -1,7 +1,5 @@
 """The `[expect]` table, and how a run is held against it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 

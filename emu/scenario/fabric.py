@@ -1,7 +1,5 @@
 """`[cluster] fabric`: a fat tree, a dragonfly or a torus, and where in it the job sits."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from math import prod

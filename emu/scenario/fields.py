@@ -1,13 +1,21 @@
-"""What the tables of a scenario are made of."""
+"""What the tables of a scenario are made of.
 
-from __future__ import annotations
+Their modules leave annotations unquoted: pydantic would have to compile each key's text at every start.
+"""
 
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import pydantic
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, WithJsonSchema
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    GetPydanticSchema,
+    ValidationError,
+    WithJsonSchema,
+)
 
 from emu.common import units
 from emu.common.names import nearest, plain
@@ -28,6 +36,12 @@ def reader(read: Callable[[Any], Any]) -> BeforeValidator:
             raise ValueError(str(error)) from None
 
     return BeforeValidator(validate)
+
+
+def tables(read: Callable[[Any], Any], json_schema: dict[str, Any]) -> GetPydanticSchema:
+    """For a key whose tables `read` checks itself. Their models are then built only if a scenario has any."""
+    checked = Annotated[Any, reader(read), WithJsonSchema(json_schema)]
+    return GetPydanticSchema(lambda _, handler: handler.generate_schema(checked))
 
 
 def _whole(value: Any) -> Any:

@@ -1,7 +1,5 @@
 """`[cluster] levels`: the parts of a node."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 

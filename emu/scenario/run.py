@@ -1,7 +1,5 @@
 """The `[run]` table."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
 from math import isfinite

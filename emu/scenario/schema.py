@@ -14,6 +14,7 @@ from emu.scenario.fields import Section
 from emu.scenario.levels import Level
 from emu.scenario.presets import PRESETS
 from emu.scenario.sections import SECTIONS, section
+from emu.scenario.software import Software
 from emu.scenario.wiring import NicSlot
 from emu.schedule.collectives import COLLECTIVES
 from emu.search.registry import names
@@ -92,6 +93,8 @@ def keys_of(name: str, model: type[Section]) -> dict[str, Schema]:
             value["items"] = _table(key, Level)
         if key == "nic_slots":
             value["items"] = _table(key, NicSlot)
+        if key == "software":
+            value["additionalProperties"] = _table(key, Software)
         if key == "fabric":
             value = {"anyOf": [{"type": "string"}, *(_table(*kind) for kind in FABRICS.items())]}
         if key == "flops":  # one rate stands for a list of one

@@ -1,7 +1,5 @@
 """`[cluster] library` and `transport`, and `software`: where one collective differs from the others."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache, partial
 from typing import Annotated, Any, NamedTuple

@@ -1,7 +1,5 @@
 """A level's `wiring`, and `[cluster] nic_slots`: what joins a node's parts, and where its NICs hang."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import inf
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from emu.schedule.collectives import Goal
 from emu.schedule.layout import Layout
 from emu.schedule.recording import Writer
 from emu.schedule.symmetry import Symmetry
-from emu.search.sites import SiteGraph
+
+if TYPE_CHECKING:
+    from emu.search.sites import SiteGraph
 
 
 class LevelRates(NamedTuple):
