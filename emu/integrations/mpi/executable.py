@@ -42,9 +42,6 @@ def host_for(name: str, path: Path) -> Host:
     environment |= {
         "EMU_ENVIRONMENT": json.dumps(as_it_was),
         "GFORTRAN_UNBUFFERED_PRECONNECTED": "y",  # what it printed must outlast a crash
-        # A thread that spins while it has nothing to do would be charged for it.
-        **{"OMP_WAIT_POLICY": "passive", "GOMP_SPINCOUNT": "0", "KMP_BLOCKTIME": "0"},
-        **{"OMP_PROC_BIND": "false", "OMP_DYNAMIC": "false"},  # all ranks share this host's cores
     }
     runner = ("emu.integrations.mpi.program", next(iter(mpis.values())))
     return Host(str(path), environment, runner)

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 
 import numpy as np
@@ -270,3 +271,22 @@ def test_a_long_sleep_counts_once_while_another_rank_polls():
     with emu.Cluster(2, compute="none") as cluster:
         assert cluster.run(program(body))[0] == pytest.approx(1.5, abs=0.002)
         assert not cluster.last_job.warnings
+
+
+@pytest.mark.parametrize(("cores", "seconds"), [(2, 0.1), (4, 0.05)])
+def test_the_threads_of_a_scripts_library_share_the_ranks_cores(cores, seconds):
+    def work():
+        until = time.thread_time() + 0.05
+        while time.thread_time() < until:
+            sum(range(10_000))
+
+    def body(MPI, world):
+        began, pool = MPI.Wtime(), [threading.Thread(target=work) for _ in range(4)]
+        for step in ("start", "join"):
+            for thread in pool:
+                getattr(thread, step)()
+        return os.environ["OMP_NUM_THREADS"], MPI.Wtime() - began
+
+    with emu.Cluster(1, cores_per_rank=cores) as cluster:
+        [(threads, elapsed)] = cluster.run(program(body))
+    assert threads == str(cores) and seconds * 0.99 <= elapsed < seconds * 1.4

@@ -78,20 +78,23 @@ def count_sleep() -> None:
 def _sleep(seconds: float, /) -> None:
     """It takes host time too, since the program may be waiting for something outside the cluster."""
     if seconds > 0 and not sys._getframe(1).f_globals.get("__name__", "").startswith("emu."):
-        _pass_time(seconds, process.take_turn)
+        seconds = _pass_time(seconds, process.take_turn)
     _host_sleep(seconds)
 
 
-@named("emu_sleeps")
-def _sleeps(nanoseconds: Long) -> None:
-    _pass_time(nanoseconds * 1e-9)
+@named("emu_sleeps", gives_value=True)
+def _sleeps(nanoseconds: Long) -> int:
+    return round(_pass_time(nanoseconds * 1e-9) * 1e9)
 
 
-def _pass_time(seconds: float, then: Callable[[], None] | None = None) -> None:
-    """Other threads sleep beside the main one, so their time must not be added to its time."""
-    if os.getpid() == process.pid and threading.get_ident() == threading.main_thread().ident:
-        with suppress(EmuError), process.world.untimed():  # a failed job is for the next MPI call to report
-            process.world.compute(seconds)
-            if then:
-                then()
-            process.world.will_sleep(seconds)
+def _pass_time(seconds: float, then: Callable[[], None] | None = None) -> float:
+    """Return what is left of the host's time. Other threads sleep beside the main one, at no cost to it."""
+    if os.getpid() != process.pid or threading.get_ident() != threading.main_thread().ident:
+        return seconds
+    due = time.monotonic() + seconds
+    with suppress(EmuError), process.world.untimed():  # a failed job is for the next MPI call to report
+        process.world.compute(seconds)
+        if then:
+            then()
+        process.world.will_sleep(due - time.monotonic())
+    return max(due - time.monotonic(), 0.0)

@@ -70,15 +70,17 @@ int getrusage(int who, Time *usage) {
     return error;
 }
 
-static void pass_time(long duration, void *caller) {
+/* Returns how much of it has yet to pass on the host. */
+static long pass_time(long duration, void *caller) {
     static Slot slot = {"emu_sleeps"};
-    emu_call(&slot, caller, duration);
+    return emu_call(&slot, caller, duration);
 }
 
 int nanosleep(const Time *duration, Time *rest) {
-    int is_valid = duration && duration->seconds >= 0 && duration->seconds < BILLION && duration->fraction >= 0;
-    if (is_valid && !IS_HOST) pass_time(duration->seconds * BILLION + duration->fraction, CALLER);
-    return REAL(nanosleep)(duration, rest);
+    if (IS_HOST || !duration || (unsigned long)duration->seconds >= BILLION || (unsigned long)duration->fraction >= BILLION)
+        return REAL(nanosleep)(duration, rest); /* for ever, or an error */
+    Time left = split(pass_time(duration->seconds * BILLION + duration->fraction, CALLER), 1);
+    return REAL(nanosleep)(&left, rest);
 }
 
 int clock_nanosleep(int clock, int is_deadline, const Time *time, Time *rest) {
