@@ -73,6 +73,7 @@ class JobOrder(NamedTuple):
     direct: bool = False  # small messages need no grant: nothing paces, corrupts or verifies them
     # The rest is for users' code.
     cpu_cost: float = 0.0  # emulated seconds for a second of CPU time
+    cores: int = 1  # for Python's libraries. A compiled program's doors see to its threads
     ops: Mapping[str, str] = {}  # each reduction's default
     wires: Sequence[str] = ()  # the collectives that have one
     feedback: bool = False  # some wire has error feedback

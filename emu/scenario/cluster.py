@@ -225,7 +225,7 @@ class ClusterSettings(Section):
     variation_period: Time | None = Field(None, description="How long each draw of link rates lasts.")
     cores_per_rank: Count = Field(
         1,
-        description="The cores that a rank's threads have, such as OpenMP's in a compiled program.",
+        description="The cores that a rank's threads have, such as those of OpenMP, torch or Numba.",
     )
     cpu_speed: PerNode[Factor] = Field(
         1.0, description="How many times faster than this host a rank runs users' code."

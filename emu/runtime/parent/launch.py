@@ -89,7 +89,9 @@ class Launch:
         cores = self.conditions.machine.settings.cores_per_rank
         start = partial(spawn, work if isinstance(work, Script) else None, cores)
         if cores > 1 and not (isinstance(work, Script) and work.host):
-            job.warnings.append("cores_per_rank is for compiled programs: Python's libraries get one thread")
+            job.warnings.append(
+                "cores_per_rank does not speed up numpy's linear algebra, which keeps one thread"
+            )
         self.session.hash_by(self.run.seed, self.run.strict)
         while True:
             lost = self.conditions.now - began
@@ -168,7 +170,9 @@ class Launch:
         wires = {
             name: table.precision().wire for name, table in tables.items() if getattr(table, "wire", None)
         }
+        is_compiled = isinstance(plain.work, Script) and plain.work.host
         return plain._replace(
+            cores=1 if is_compiled else self.conditions.machine.settings.cores_per_rank,
             ops={name: table.op for name, table in tables.items() if hasattr(table, "op")},
             wires=list(wires),
             feedback=any(wire.error_feedback for wire in wires.values()),

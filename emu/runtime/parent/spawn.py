@@ -23,6 +23,10 @@ _ENVIRONMENT = {
     # Threads in every rank would swamp the host, and make forking unsafe.
     **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")},
     "VECLIB_MAXIMUM_THREADS": "1",
+    # A thread that spins while it has nothing to do would be charged for it.
+    **{"OMP_WAIT_POLICY": "passive", "GOMP_SPINCOUNT": "0", "KMP_BLOCKTIME": "0"},
+    # All ranks share this host's cores, whose number must not decide that of the threads.
+    **{"OMP_PROC_BIND": "false", "OMP_DYNAMIC": "false", "MKL_DYNAMIC": "false"},
     # glibc would map and unmap, and so fault in, the buffer of every large message anew.
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20),

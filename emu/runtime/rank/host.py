@@ -27,6 +27,7 @@ from emu.numerics.data import fill
 from emu.runtime.protocol import OneCall, Script
 from emu.runtime.rank.agent import Agent
 from emu.runtime.rank.comm import Comm
+from emu.runtime.rank.cores import give_to_libraries
 from emu.runtime.rank.gpu_port import GpuPort
 from emu.runtime.rank.member import warn
 
@@ -68,6 +69,8 @@ def run_job(agent: Agent) -> None:
     os.environ.update(order.environment)
     if first:
         _seed()
+    if order.cores > 1:
+        give_to_libraries(order.cores)
     hooks, store = [import_module(name) for name in order.hooks], f"{agent.loop.folder}/store-{order.number}"
     place = (agent.loop.rank, sum(order.sizes), store)
     port = GpuPort(agent, order.gpu) if order.gpu else None

@@ -11,6 +11,7 @@ from typing import Any
 from emu.errors import EmuError
 from emu.ledger.records import Compute, Finding, Parting, Pattern, Remark, Switch
 from emu.runtime.protocol import UNPACED, Answer, Ask, Fail, Found, JobOrder, Join, Pacing, Stamp
+from emu.runtime.rank.cores import PoolMeter
 from emu.runtime.rank.meter import Meter
 from emu.runtime.rank.pacing import after, catch_up
 from emu.runtime.rank.progress import Lane, Progress
@@ -30,7 +31,8 @@ class Timekeeper:
         self.loop, self.order = loop, order
         self.joined = False
         self.failure: EmuError | None = None
-        self.untimed = Meter(on=bool(order.cpu_cost))
+        has_pools = order.cpu_cost and order.cores > 1
+        self.untimed = PoolMeter(order.cores) if has_pools else Meter(on=bool(order.cpu_cost))
         self._threads, self._cpu_cost = self.untimed.threads, order.cpu_cost
         self._tickets = count()
         self._answers: dict[int, Any] = {}
