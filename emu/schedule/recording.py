@@ -54,7 +54,7 @@ def record(
         ranks = [rank for node in sorted(symmetry.nodes[:, 0].tolist()) for rank in layout.ranks_of(node)]
     if len(ranks) >= _SAMPLED_FROM:  # refuse a hopeless schedule before it has filled the memory
         spots = np.arange(1, min(max(len(ranks) // 64, 3), 24) + 1) * _GOLDEN % 1
-        sample = [ranks[at] for at in np.unique((spots * len(ranks)).astype(int)).tolist()]
+        sample = [ranks[at] for at in sorted({int(spot * len(ranks)) for spot in spots})]
         allowance = 3 * limit // len(ranks)
         trial = _Recording(
             write, Recorder(layout, False, allowance, skipped, rolls), goal, statistics, sample
