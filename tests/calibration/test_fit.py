@@ -44,7 +44,9 @@ def test_an_emulated_clusters_bandwidth_comes_back(logs, bandwidth, nodes, each,
 def test_a_table_carries_a_ring_to_eight_times_the_nodes_and_a_line_does_not(logs, counts):
     path = logs.write(logs.csv(logs.measured(KINKED, counts, SIZES)))
     larger = logs.measured(KINKED, [32], SIZES)
-    assert np.abs(errors(emu.calibrate(path).scenario, larger)).max() < 0.16
+    found = dict(zip(SIZES, np.abs(errors(emu.calibrate(path).scenario, larger)), strict=True))
+    assert found.pop(32 * 8192) < 0.16  # its messages lie on the step, and no row has measured their size
+    assert max(found.values()) < 0.07
     assert np.abs(errors(emu.calibrate(path, table=False).scenario, larger)).max() > 0.3
 
 
@@ -109,8 +111,8 @@ def test_latency_and_bandwidth_logs_give_the_link(logs):
         logs.osu("Bandwidth", {size: size / max(0.25, size / 1e4) for size in sizes}), "bw.log"
     )
     scenario = emu.calibrate([latency, stream]).scenario
-    assert parse_rate(scenario["cluster"]["bandwidth"]) == pytest.approx(1e10, rel=0.03)
-    assert parse_time(scenario["cluster"]["message_overhead"]) == pytest.approx(250e-9, rel=0.03)
+    assert parse_rate(scenario["cluster"]["bandwidth"]) == pytest.approx(1e10, rel=0.015)
+    assert parse_time(scenario["cluster"]["message_overhead"]) == pytest.approx(250e-9, rel=0.015)
     swap = {"allreduce.algorithm": "recursive_doubling", "allreduce.size": 2**14}
     run = emu.predict(scenario, swap)[0]
     assert run.time_s == pytest.approx(alone[2**14] * 1e-6 + 2**14 / 10e9, rel=0.005)
@@ -123,5 +125,5 @@ def test_latency_and_bandwidth_logs_give_the_link(logs):
     truth = scenario["cluster"] | {"core_bandwidth": "2 GB/s"}
     rows = logs.measured(truth, [4], SIZES)
     both = emu.calibrate([latency, stream, logs.write(logs.csv(rows), "rows.csv")]).scenario
-    assert parse_rate(both["cluster"]["bandwidth"]) == pytest.approx(1e10, rel=0.1)
-    assert np.abs(errors(both, logs.measured(truth, [16], SIZES))).max() < 0.15
+    assert parse_rate(both["cluster"]["bandwidth"]) == pytest.approx(1e10, rel=0.015)
+    assert np.abs(errors(both, logs.measured(truth, [16], SIZES))).max() < 0.02
