@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from emu.integrations.mpi.chapters import dimensions
 from tests.integrations.mpi.ranks import fails, in_ranks
 
 
@@ -151,3 +152,12 @@ def test_a_star(MPI, world, way):
     assert star.neighbor_alltoall([(world.rank, to) for to in neighbours]) == [
         (n, world.rank) for n in neighbours
     ]
+
+
+@pytest.mark.parametrize(
+    ("ranks", "of_mpich", "of_open_mpi"),  # as MPICH 4.0.2 and Open MPI 4.1.4 print them
+    [(72, [9, 8], [12, 6]), (360, [10, 6, 6], [10, 6, 6]), (432, [9, 8, 6], [12, 6, 6]), (7, [7, 1], [7, 1])],
+)
+def test_each_library_has_its_own_grid(ranks, of_mpich, of_open_mpi):
+    assert dimensions.grid_of_mpich(ranks, len(of_mpich)) == of_mpich
+    assert dimensions.grid_of_open_mpi(ranks, len(of_mpich)) == of_open_mpi

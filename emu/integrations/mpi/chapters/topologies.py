@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from ctypes import c_int
-from math import isqrt, prod
+from math import prod
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -108,27 +108,6 @@ def _with_topology(comm: MpiComm, members: Sequence[int], topology: Topology) ->
 @function
 def topo_test(comm: MpiComm) -> int:
     return UNDEFINED if comm.topology is None else _KINDS[type(comm.topology)][0]
-
-
-def _factors(number: int, count: int, largest: int) -> Iterator[list[int]]:
-    """Each way to write `number` as `count` factors that do not grow, the most even first."""
-    if not count:
-        yield from [[]] if number == 1 else []
-        return
-    small = [n for n in range(1, isqrt(number) + 1) if number % n == 0]
-    for first in sorted({*small, *(number // n for n in small)}):
-        if first <= largest and first**count >= number:
-            yield from ([first, *rest] for rest in _factors(number // first, count - 1, first))
-
-
-@function
-def dims_create(ranks: int, count: int, dims: Ints) -> None:
-    given = dims[:count]
-    free, fixed = [axis for axis, size in enumerate(given) if not size], prod(filter(None, given))
-    fits = ranks > 0 and min(given, default=0) >= 0 and ranks % fixed == 0 and (free or ranks == fixed)
-    require(fits, ErrorClass.DIMS, f"{ranks} ranks do not fit the dimensions {given}")
-    for axis, size in zip(free, next(_factors(ranks // fixed, len(free), ranks)), strict=True):
-        dims[axis] = size
 
 
 @function
