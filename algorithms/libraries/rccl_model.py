@@ -36,8 +36,6 @@ _TENTHS = {
 _ALL_PAIRS = {LL: range(524288), SIMPLE: range(524288, 11534337)}  # bytes, on the eight GPUs of one node
 _BYTES_A_CHANNEL, _CHANNELS_A_RAIL, _MOST_CHANNELS = {LL: 256 * 8, SIMPLE: 256 * 64}, 4, 64
 
-chunk_bytes = nccl_model.chunk_bytes
-
 
 def methods(graph: Graph, collective: str) -> list[Method]:
     one_node = graph.hosts.nodes == 1
@@ -90,6 +88,17 @@ def channels_for(graph: Graph, method: Method, size: int) -> int:
         return most
     least = _BYTES_A_CHANNEL[method.protocol] * (graph.hosts.ranks if method == ("ring", LL) else 1)
     return max(1, min(size // least, most))
+
+
+def chunk_bytes(graph: Graph, collective: str, method: Method, channels: int, size: int) -> int:
+    """As in NCCL, but a tree's chunks are halved until there are enough to fill it (src/enqueue.cc)."""
+    chunk = nccl_model.chunk_bytes(graph, collective, method, channels, size)
+    if method == ("tree", SIMPLE):
+        depth = graph.hosts.ranks // graph.hosts.nodes + graph.hosts.nodes.bit_length() - 2
+        for fewest, shortest in ((8, 131072), (4, 65536), (1, 32768)):
+            while size // chunk < depth * fewest and chunk > channels * shortest:
+                chunk //= 2
+    return chunk
 
 
 def protocol_of(graph: Graph, method: Method, channels: int, rails: int) -> Protocol:

@@ -215,3 +215,10 @@ def test_sends_between_nodes_speak_simple_and_grow_with_their_size():
 def test_rccls_choices(nodes, size, chosen):
     planned = plan("rccl", [8] * nodes, size // 4, size < 2**20, {"preset": "mi300x"})
     assert tuple(planned.choice.parameters.values())[:2] == chosen
+
+
+def test_rccls_tree_shortens_its_chunks_to_fill_the_pipeline():
+    """With whole chunks, each of the 15 links on the way would carry all of a rail's 2 MiB in turn."""
+    tree = {"name": "rccl", "algorithm": "tree", "protocol": "simple"}
+    row = predicted({"preset": "mi300x", "nodes": 2}, "allreduce", algorithm=tree, size="16 MiB")
+    assert row.time_s < 15 * 2 * 2**20 / 48e9 / 2
