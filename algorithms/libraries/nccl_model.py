@@ -177,7 +177,9 @@ def protocol_of(graph: Graph, method: Method, channels: int, rails: int) -> Prot
     rate = min(channels * each * GB, _rate(graph, method, inf))
     if method.algorithm == "nvls":
         rate = graph.inside * NVLS[graph.gpu].efficiency
-    return Protocol(method.protocol, method.algorithm, rate, rails, graph.link)
+    return Protocol(
+        method.protocol, method.algorithm, rate, rails, graph.link * graph.rails.link_share(rails)
+    )
 
 
 def _latencies(graph: Graph, method: Method) -> tuple[float, float, float]:

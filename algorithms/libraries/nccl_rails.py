@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache, cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -107,6 +108,17 @@ class Rails:
     def links(self) -> mesh_rings.Links | None:
         """Between the ranks of the first host, if links of their own join its GPUs."""
         return _links(self._kinds[0])
+
+    def link_share(self, count: int) -> float:
+        """Of the links that all rails use in such a host, the share that the first so many do."""
+        if not (links := self.links):
+            return 1.0
+
+        def used(rails: Sequence[tuple[Way, ...]]) -> int:
+            pairs = {pair for ways in rails for pair in pairwise(ways[0].order + ways[0].order[:1])}
+            return sum(links[one][other] for one, other in pairs)
+
+        return some / used(self._ways) if (some := used(self._ways[:count])) else 1.0
 
 
 @cache

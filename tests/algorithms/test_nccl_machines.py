@@ -222,3 +222,14 @@ def test_rccls_tree_shortens_its_chunks_to_fill_the_pipeline():
     tree = {"name": "rccl", "algorithm": "tree", "protocol": "simple"}
     row = predicted({"preset": "mi300x", "nodes": 2}, "allreduce", algorithm=tree, size="16 MiB")
     assert row.time_s < 15 * 2 * 2**20 / 48e9 / 2
+
+
+@pytest.mark.parametrize("collective", ["allreduce", "all_gather", "broadcast"])
+def test_one_channel_on_a_mesh_is_as_fast_as_on_a_switch(collective):
+    """Its rate is a share of the one link that it uses, and not of all that a GPU has."""
+    gpu = {"name": "gpu", "count": 4, "link_bandwidth": "150 GB/s"}
+    mesh, switch = (
+        predicted({"nodes": 1, "ranks_per_node": 4, "levels": [level]}, collective, size="4 KiB").time_s
+        for level in (gpu | {"wiring": "mesh"}, gpu)
+    )
+    assert mesh == pytest.approx(switch, rel=0.02)
