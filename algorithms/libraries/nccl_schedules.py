@@ -115,9 +115,9 @@ def _send_to_all(world: Group, graph: Graph, blocks: Blocks) -> None:
     remote, lanes = peers[~local], (world.lane(), world.lane())
     if graph.reaches_any_nic and graph.nvlink and not graph.rails.links:
         nics = layout.places.nic[remote]
-        for nic in np.unique((nics - world.nic) % world.nics) + world.nic:
+        for turn, nic in enumerate(np.unique((nics - world.nic) % world.nics) + world.nic):
             on_rail = remote[nics == nic % world.nics]
-            send_each(lanes[nic % 2].via(int(nic) % world.nics), blocks[on_rail], on_rail)
+            send_each(lanes[turn % 2].via(int(nic) % world.nics), blocks[on_rail], on_rail)
     else:
         # Ranks of one host begin at different positions of another, so that no NIC there is crowded.
         host, first = graph.hosts.node_of, np.array(graph.hosts.first)

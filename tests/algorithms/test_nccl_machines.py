@@ -233,3 +233,10 @@ def test_one_channel_on_a_mesh_is_as_fast_as_on_a_switch(collective):
         for level in (gpu | {"wiring": "mesh"}, gpu)
     )
     assert mesh == pytest.approx(switch, rel=0.02)
+
+
+@pytest.mark.parametrize("gpus", [3, 5, 6, 7])
+def test_an_all_to_all_fills_the_nics_of_any_number_of_gpus(gpus):
+    cluster = {"preset": "dgx_h100", "nodes": 2, "ranks_per_node": gpus}
+    row = predicted(cluster, "all_to_all", size="210 MiB")
+    assert row.time_s == pytest.approx(105 * 2**20 / (0.96 * 50e9), rel=0.03)
