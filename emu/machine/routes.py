@@ -78,8 +78,11 @@ class Routes:
 
     def merged(self) -> Routes:
         """With one hop for each resource that a flow crosses several times."""
-        keys, hop = np.unique(self.flow.astype(np.int64) << 32 | self.resource, return_inverse=True)
-        return Routes.listed(len(self), keys >> 32, keys & 0xFFFFFFFF, np.bincount(hop, self.weight))
+        keys = self.flow.astype(np.int64) << 32 | self.resource
+        _, kept, hop = np.unique(keys, return_index=True, return_inverse=True)
+        order = np.argsort(kept)  # theirs decides ties, and the order of sums
+        kept, weight = kept[order], np.bincount(hop, self.weight)[order]
+        return Routes.listed(len(self), self.flow[kept], self.resource[kept], weight)
 
     def load(self, sizes: np.ndarray, resources: int) -> np.ndarray:
         """The bytes that each resource carries, if each flow moves that many."""

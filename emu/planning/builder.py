@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from math import inf
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +30,7 @@ from emu.schedule.symmetry import Symmetry
 from emu.search.context import Choice
 from emu.timing.conditions import Conditions
 from emu.timing.costs import Costs
+from emu.timing.lumps import lumped
 from emu.timing.pricing import price
 from emu.timing.timeline import Timeline, play
 
@@ -38,7 +40,6 @@ if TYPE_CHECKING:  # most predictions prove nothing
 # Peak memory for each operation, from recording to timing, and with the checker's tables.
 _BYTES_TIMED, _BYTES_PROVED = 300, 500
 _BYTES_LOCATED = 600  # where the pricing follows data through a node's memories and caches
-_ALWAYS_AFFORDED = 50_000  # operations
 _QUICK = 3_000_000  # operations: up to here, an exact time is worth more than a shorter wait
 _WORTH_CUTTING = 100_000  # operations: fewer are timed sooner than three shorter trials are planned
 
@@ -68,14 +69,9 @@ class Builder:
         """With the operations of every rank."""
         spec, proved = self.spec, proved or self._needs_proof
         statistics = STATISTICS if spec.precision.needs_statistics and spec.goal.count else 0
-        options: dict[str, Any] = {
-            "statistics": statistics,
-            "limit": _affordable(limit, proved, self.conditions.machine),
-            "sites": sites or proved or self.shown,
-            "skipped": self.skipped,
-            "rolls": self.rolls,
-        }
-        schedule = record(self.choice.write, self.layout, spec.goal, **options)
+        schedule = self._record(
+            spec.goal, limit, proved, sites or proved or self.shown, statistics=statistics
+        )
         proof = None
         if proved:
             from emu.checker.proof import prove
@@ -124,7 +120,7 @@ class Builder:
             # Shared memory comes to lie with its first writer, who may be another in each lap.
             placed = not self.machine.inside.uniform and any(each.owner < 0 for each in plan.schedule.buffers)
             if plan.schedule.rolled and not placed and not (plan.folded and plan.folded.approximate):
-                return plan
+                return replace(plan, costs=lumped(plan.costs))
         return None
 
     def shortest(self, limit: int, least: int) -> Plan:
@@ -165,14 +161,7 @@ class Builder:
 
     def fold(self, limit: int, most_padding: float) -> Plan:
         def stand_ins(goal: Goal, symmetry: Symmetry) -> Costs:
-            options: dict[str, Any] = {
-                "limit": _affordable(limit, False, self.conditions.machine),
-                "symmetry": symmetry,
-                "sites": self.shown,
-                "skipped": self.skipped,
-                "rolls": self.rolls,
-            }
-            schedule = record(self.choice.write, self.layout, goal, **options)
+            schedule = self._record(goal, limit, False, self.shown, symmetry=symmetry)
             return self._price(
                 replace(schedule, fill=self.spec.goal.count / goal.count)
                 if goal != self.spec.goal
@@ -186,6 +175,16 @@ class Builder:
         )
         return Plan(self.spec, self.choice, found.costs, folded=found)
 
+    def _record(self, goal: Goal, limit: int, proved: bool, sites: bool, **options: Any) -> Schedule:
+        @cache
+        def afforded() -> int:
+            each = _BYTES_PROVED if proved else _BYTES_TIMED
+            return available_memory() // (each if self.machine.inside.uniform else _BYTES_LOCATED)
+
+        limit = min(limit, MAX_PROVED_OPERATIONS if proved else MAX_OPERATIONS)
+        options |= {"limit": limit, "afforded": afforded, "skipped": self.skipped, "rolls": self.rolls}
+        return record(self.choice.write, self.layout, goal, sites=sites, **options)
+
     def _price(self, schedule: Schedule, proof: Proof | None) -> Costs:
         precision = self.spec.precision
         if len(schedule) > _QUICK:
@@ -198,14 +197,6 @@ def _without(rolled: Costs, rounds: int) -> Costs:
     schedule = rolled.schedule
     assert schedule.rolled
     return replace(rolled, schedule=replace(schedule, rolled=schedule.rolled.without(rounds), skipped=rounds))
-
-
-def _affordable(limit: int, proved: bool, machine: Machine) -> int:
-    if limit <= _ALWAYS_AFFORDED:  # a few megabytes, and asking the system would take longer than timing them
-        return limit
-    each = _BYTES_PROVED if proved else _BYTES_TIMED
-    memory = available_memory() // (each if machine.inside.uniform else _BYTES_LOCATED)
-    return min(limit, memory, MAX_PROVED_OPERATIONS if proved else MAX_OPERATIONS)
 
 
 def _payload(schedule: Schedule, precision: Precision, proof: Proof | None) -> np.ndarray:

@@ -104,4 +104,7 @@ def _stays(timelines: list[Timeline]) -> bool:
     """A critical path that moves on round a ring may come to a slow hop that no trial has reached."""
     if not any(loop.travels for loop in timelines[0].costs.schedule.loops):
         return True
-    return len({len(np.unique(each.costs.rank[each.laps.ops(walk(each).worked)])) for each in timelines}) == 1
+    return (
+        len({len(np.unique(each.costs.rank[each.costs.laps.ops(walk(each).worked)])) for each in timelines})
+        == 1
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,17 @@ from emu.schedule import schedule as ops
 from emu.schedule.narrowing import narrowed
 from emu.schedule.schedule import Schedule
 from emu.timing.delays import Delays
+from emu.timing.laps import Laps
 from emu.timing.tariff import Tariff
+
+
+class Lumps(NamedTuple):
+    """How the timer goes through a schedule in which some lanes stand for others."""
+
+    timed: np.ndarray  # for each operation
+    source: np.ndarray  # for each timed one that waits, the timed one that it waits for; else -1
+    match: np.ndarray  # as `Tables.match`
+    routes: Routes  # over one link of each class, weighted for all the flows that cross it
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +54,27 @@ class Costs:
     work_keys: np.ndarray  # and one of work: its rank, in a domain its source's node, and where its data lies
     local_latency: np.ndarray | None  # for each operation: a protocol's flight inside a node
     folding: Folding | None = None  # where the schedule's nodes stand for others
+    lumps: Lumps | None = None
+
+    @cached_property
+    def laps(self) -> Laps:
+        if self.lumps:
+            return Laps(self.schedule, self.lumps.match, self.lumps.timed)
+        return Laps(self.schedule, self.schedule.match)
+
+    @property
+    def on_rails(self) -> bool:
+        """Whether it is a GPU library's pipeline. Its rails may be lumped, so all must round alike."""
+        return bool(self.schedule.protocol) and any(not loop.travels for loop in self.schedule.loops)
+
+    def timed(self, kind: int) -> np.ndarray:
+        """The operations of this kind that the timer goes through."""
+        ops = np.flatnonzero(self.schedule.kind == kind)
+        return ops[self.lumps.timed[ops]] if self.lumps else ops
 
     @property
     def shared_routes(self) -> Routes:
-        """The routes by which the timer shares out the resources."""
+        """The routes of the flows, and of all their copies on the nodes that were not recorded."""
         return self.folding.routes if self.folding else self.routes
 
     @property

@@ -84,7 +84,7 @@ def split(timeline: Timeline) -> dict[Cause, float]:
 
 def _as_timed(timeline: Timeline) -> dict[Cause, float]:
     worked, sent, arrived, entry = walk(timeline)
-    flights = timeline.when[timeline.laps.partners(arrived), MOVED] - timeline.when[arrived, ENDED]
+    flights = timeline.when[timeline.costs.laps.partners(arrived), MOVED] - timeline.when[arrived, ENDED]
     sends, _, times = _operations(timeline, arrived)
     slow = _size_dependent_flight(timeline.costs, sends, times)
     causes = defaultdict(float, {_LATENCY: float(flights.sum()) - slow, _FAULT: entry - timeline.start})
@@ -101,7 +101,7 @@ def _as_timed(timeline: Timeline) -> dict[Cause, float]:
 
 def _operations(timeline: Timeline, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The different operations of these rows in order, which each row has, and in how many laps each is."""
-    return np.unique(timeline.laps.ops(rows), return_inverse=True, return_counts=True)
+    return np.unique(timeline.costs.laps.ops(rows), return_inverse=True, return_counts=True)
 
 
 def _size_dependent_flight(costs: Costs, sends: np.ndarray, times: np.ndarray) -> float:
@@ -162,7 +162,7 @@ def _on_links(timeline: Timeline, rows: np.ndarray) -> Iterator[tuple[Cause, flo
     """Link time is what each message would take with its route to itself. Sharing and faults add to it."""
     costs, conditions = timeline.costs, timeline.conditions
     rows = rows[timeline.when[rows, MOVED] < timeline.when[rows, ENDED]][::-1]
-    messages = np.searchsorted(costs.schedule.network_sends, timeline.laps.ops(rows))
+    messages = np.searchsorted(costs.schedule.network_sends, timeline.costs.laps.ops(rows))
     routes, sizes = costs.routes.take(costs.pair[messages]), costs.link_bytes[messages]
     began, ended = timeline.when[rows, MOVED], timeline.when[rows, ENDED]
     took = ended - began

@@ -15,9 +15,9 @@ from emu.timing.events import LAPS, LENGTH, MESSAGES, ROW
 
 
 class Laps:
-    def __init__(self, schedule: Schedule) -> None:
-        self._schedule, self._ops = schedule, len(schedule)
-        body = schedule.rolled.body if schedule.rolled else np.zeros(0, np.int32)
+    def __init__(self, schedule: Schedule, match: np.ndarray, timed: np.ndarray | bool = True) -> None:
+        self._schedule, self._match, self._ops = schedule, match, len(schedule)
+        body = schedule.rolled.body * timed if schedule.rolled else np.zeros(0, np.int32)
         inside = np.flatnonzero(body)
         opens = (body[inside - 1] != body[inside]) | schedule.ends_lane[inside - 1]
         self._first = inside[opens]
@@ -25,7 +25,7 @@ class Laps:
         self._laps = schedule.laps[self._first]
         later = (self._laps - 1) * self._length
         self._first_row = self._ops + np.cumsum(later) - later
-        self._inside = inside
+        self._inside, self.rows = inside, self._ops + int(later.sum())
 
     @cached_property
     def table(self) -> np.ndarray:
@@ -48,7 +48,7 @@ class Laps:
     def partners(self, rows: np.ndarray) -> np.ndarray:
         """The rows of the other ends of these messages."""
         ops, later = self.ops(rows), rows >= self._ops
-        others = self._schedule.match[ops].astype(np.int64)
+        others = self._match[ops].astype(np.int64)
         own, theirs = self.table[ops[later]], self.table[others[later]]
         others[later] = theirs[:, ROW] + (rows[later] - own[:, ROW]) // own[:, LENGTH] * theirs[:, LENGTH]
         return others
@@ -70,7 +70,7 @@ class Laps:
         """For each lap of each of these: the operation, the lap and the row."""
         if not len(self._first):
             return ops, np.zeros(len(ops), int), ops
-        laps = self._schedule.laps[ops]
+        laps = np.where(self.table[ops, LENGTH], self._schedule.laps[ops], 1)
         ops = np.repeat(ops, laps)
         lap = np.arange(len(ops)) - np.repeat(np.cumsum(laps) - laps, laps)
         return ops, lap, np.where(lap, self.table[ops, ROW] + lap * self.table[ops, LENGTH], ops)

@@ -11,7 +11,7 @@ from emu.timing.costs import Costs
 from emu.timing.events import Tables
 
 
-def empty_tables(machine: Machine, now: float) -> Tables:
+def empty_tables(machine: Machine, now: float, pools: bool) -> Tables:
     resources, ranks = len(machine.capacity), machine.layout.ranks
     link, room = np.zeros((resources, events.CROWDED + 1), np.int32), np.zeros((resources, 4))
     link[:, : events.RESERVING + 1] = -1
@@ -30,9 +30,10 @@ def empty_tables(machine: Machine, now: float) -> Tables:
         link_bytes=np.empty(0),
         latency=np.empty(0),
         lane=np.empty((0, events.LAP + 1), np.int32),
-        flow=np.empty((0, 6), np.int32),
-        motion=np.empty((0, 5)),
+        flow=np.empty((0, 7), np.int32),
+        motion=np.empty((0, 6)),
         found_flows=np.empty(0, np.int32),
+        rated=np.empty(0, np.int32),
         heap_lane=np.empty(0, np.int32),
         heap_time=np.empty(0),
         lap=np.empty((0, 4), np.int32),
@@ -51,7 +52,7 @@ def empty_tables(machine: Machine, now: float) -> Tables:
         changed=np.empty(resources, np.int32),
         found_links=np.empty(resources, np.int32),
         open_links=np.empty(resources, np.int32),
-        count=np.array([0] * events.COPIES_OVERLAP + [machine.inside.copies_overlap], np.int64),
+        count=np.array([0] * events.POOLS + [pools, machine.inside.copies_overlap], np.int64),
         now=np.array([now], np.float64),
     )
 
@@ -62,7 +63,7 @@ def call_columns(costs: Costs, flows: np.ndarray | None) -> dict[str, np.ndarray
     return {
         "role": costs.role,
         "lane_of": schedule.lane,
-        "match": schedule.match,
+        "match": costs.lumps.match if costs.lumps else schedule.match,
         "seconds": costs.seconds,
         "memory": costs.memory,
         "work_flow": costs.work_flow if flows is None else flows[costs.work_flow],

@@ -14,11 +14,10 @@ import numpy as np
 from emu.common.units import show_time
 from emu.errors import CapacityError
 from emu.machine.model import Machine
-from emu.schedule.schedule import END, SEND
+from emu.schedule.schedule import BEGIN, END, SEND
 from emu.timing.conditions import Conditions, Planted
 from emu.timing.costs import Costs
 from emu.timing.events import ENDED, MOVED
-from emu.timing.laps import Laps
 from emu.timing.timer import Timer
 
 Amount = TypeVar("Amount", float, np.ndarray)
@@ -34,7 +33,7 @@ class Timeline:
     costs: Costs
     start: float
     entries: list[float]  # when each rank entered
-    when: np.ndarray  # the moments that `events` names, or -1: per operation, and then as `laps` says
+    when: np.ndarray  # the moments that `events` names, or -1: per operation, and then as `costs.laps` says
     latency: np.ndarray  # per message between nodes, jitter included
     held_by: np.ndarray  # per operation, as the timer gives it
     stopped_by: Planted | None = None  # the fault that kept it from finishing
@@ -46,11 +45,7 @@ class Timeline:
 
     @property
     def finished(self) -> bool:
-        return bool(np.all(self.when[np.flatnonzero(self.costs.schedule.kind == END), ENDED] >= 0))
-
-    @cached_property
-    def laps(self) -> Laps:
-        return Laps(self.costs.schedule)
+        return bool(np.all(self.when[self.costs.timed(END), ENDED] >= 0))
 
     @cached_property
     def last(self) -> int:
@@ -101,14 +96,14 @@ def play(costs: Costs, conditions: Conditions) -> Timeline:
     check_variation(costs)
     schedule, start = costs.schedule, conditions.now
     # A steady cluster is timed from zero, so that repeats round alike.
-    timer = Timer(conditions.machine, 0.0 if conditions.steady else start)
+    timer = Timer(conditions.machine, 0.0 if conditions.steady else start, pools=not costs.on_rails)
     origin = timer.now
     call = timer.add(costs, conditions.jitter(costs, conditions.calls[0]))
     entries = [origin] * schedule.layout.ranks
-    for rank in schedule.recorded.tolist():
+    for rank in schedule.rank[costs.timed(BEGIN)].tolist():
         entries[rank] = conditions.enter(schedule.layout.cluster_ranks[rank], origin)
         timer.start(call, rank, entries[rank])
-    ends = np.flatnonzero(schedule.kind == END)
+    ends = costs.timed(END)
     stopped_by = None
     for _ in range(MAX_CHANGES):
         conditions.fire(timer.now)

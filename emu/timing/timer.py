@@ -17,7 +17,6 @@ from emu.timing.costs import Costs
 from emu.timing.events import Tables, heap
 from emu.timing.events.lanes import PAUSED
 from emu.timing.events.links import touch
-from emu.timing.laps import Laps
 from emu.timing.tables import call_columns, empty_tables, longer
 
 _KEPT_OPERATIONS = 20_000  # the rows of a call up to this size are kept, ready for its next time,
@@ -48,9 +47,10 @@ class TimedCall:
 class Timer:
     """Times any number of calls that share one cluster."""
 
-    def __init__(self, machine: Machine, now: float = 0.0) -> None:
+    def __init__(self, machine: Machine, now: float = 0.0, pools: bool = True) -> None:
+        """`pools` make crowded links quick to share, but round in another way."""
         self._machine = machine
-        self._arrays = empty_tables(machine, now)
+        self._arrays = empty_tables(machine, now, pools)
         self._calls: dict[int, TimedCall] = {}  # by their first rows
         self._gaps = [(0, 2**62)]  # the free rows, in order
         self._kept: WeakKeyDictionary[Costs, _Columns] = WeakKeyDictionary()
@@ -72,7 +72,8 @@ class Timer:
 
     def add(self, costs: Costs, jitter: np.ndarray | None = None) -> TimedCall:
         """Enter a call. None of its ranks moves until it is started."""
-        rows, kept = self._take_rows(costs.schedule.unrolled), self._kept.get(costs)
+        rows = self._take_rows(costs.laps.rows if costs.schedule.rolled else len(costs.role))
+        kept = self._kept.get(costs)
         if kept and jitter is None and (copies := kept.copies.get(rows.start)):
             for target, source in copies:
                 target[:] = source
@@ -97,9 +98,7 @@ class Timer:
             assert not (costs.schedule.rolled or len(self._arrays.lap)), "a rolled call is timed alone"
             self._copy(columns, rows)
         else:
-            self._borrow(
-                columns | {"lap": Laps(costs.schedule).table} if costs.schedule.rolled else columns, rows
-            )
+            self._borrow(columns | {"lap": costs.laps.table} if costs.schedule.rolled else columns, rows)
         self._arrays.when[rows] = self._arrays.held_by[rows] = -1
         if kept and jitter is None and len(kept.copies) < _PLACES:
             kept.copies[rows.start] = self._copies(columns, rows)
@@ -227,7 +226,7 @@ class Timer:
             return None
         if not before:
             self._unlisted = costs
-            self._add_flows(costs.shared_routes)
+            self._add_flows(costs.lumps.routes if costs.lumps else costs.shared_routes)
             return None
         known = self._flows
         if self._unlisted:

@@ -24,10 +24,9 @@ class Waits(NamedTuple):
 def walk(timeline: Timeline) -> Waits:
     """An operation that queued for its core or for its flow leads back to the one ahead of it."""
     costs, times = timeline.costs, timeline.when
-    schedule, when, role, match = costs.schedule, times.data, costs.role.data, costs.schedule.match.data
+    schedule, when, role, laps = costs.schedule, times.data, costs.role.data, costs.laps
+    match = (costs.lumps.source if costs.lumps else schedule.match).data
     rank_of, ends_lane, sends = schedule.rank.data, schedule.ends_lane.data, schedule.network_sends
-
-    laps = timeline.laps
 
     @cache
     def queue(rank: int, flow: int) -> tuple[memoryview, ...]:

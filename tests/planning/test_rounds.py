@@ -122,6 +122,36 @@ def test_a_pipeline_that_is_never_steady_is_timed_whole_past_the_limit_of_operat
     assert rolled.critical_path == pytest.approx(whole.critical_path)
 
 
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(
+    st.sampled_from(["dgx_h100", "dgx_a100", "pcie_8gpu", "marenostrum5_nccl"]),
+    st.integers(4, 16),
+    st.sampled_from([{}, {"nics": 2}, {"fabric": TREE | {"nodes_per_switch": 4}}]),
+    st.sampled_from(["tree", "nvls_tree"]),
+)
+def test_rails_that_are_alike_give_the_very_bits_of_all_rails(preset, nodes, network, name):
+    """These pipelines blow a difference in the last bit up to per cents."""
+    algorithm = {"name": "nccl", "algorithm": name}
+    one, every = both(
+        {"preset": preset, "nodes": nodes} | network, "allreduce", size="1 GiB", algorithm=algorithm
+    )
+    if one.symmetry.endswith("were timed once"):
+        assert one.time_s == every.time_s
+    assert_alike(one, every)
+
+
+@pytest.mark.parametrize(("routing", "lumped"), [("adaptive", True), ("ecmp", False)])
+def test_rails_are_timed_once_unless_the_network_tells_them_apart(routing, lumped):
+    cluster = {
+        "preset": "dgx_h100",
+        "nodes": 12,
+        "fabric": TREE | {"nodes_per_switch": 4, "routing": routing},
+    }
+    algorithm = {"name": "nccl", "algorithm": "nvls_tree"}
+    (run,) = emu.predict({"cluster": cluster, "allreduce": {"size": "1 GiB", "algorithm": algorithm}})
+    assert ("rails that are alike were timed once" in run.symmetry) == lumped
+
+
 def test_loops_whose_laps_do_not_pair_are_not_rolled():
     def write(world, data):
         for half in [data] if world.rank else data.halves():

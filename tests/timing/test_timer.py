@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import emu
@@ -16,7 +16,7 @@ from emu.scenario.cluster import ClusterSettings
 from emu.schedule.recording import record
 from emu.timing import compiled
 from emu.timing.events import ENDED, pools
-from emu.timing.events.flows import set_rate
+from emu.timing.events.flows import rounded, set_rate
 from emu.timing.pricing import price
 from emu.timing.sharing import max_min
 from emu.timing.timer import Timer
@@ -149,7 +149,7 @@ def test_the_timer_shares_as_the_plain_solver_does(crowd, seed, nodes, flows, ra
         timer.start(call, rank, start)
     turn, link, rate = 100.0 * draw.integers(30), draw.integers(machine.links), draw.choice([0.01, 0.5, 9.0])
     eager = {"CROWD": crowd, "PATIENCE": 1}
-    with patch.multiple(pools, **eager), patch.multiple("emu.timing.events.flows", **eager):
+    with patch.multiple(pools, **eager), patch.multiple("emu.timing.events.flows", **eager, rounded=float):
         timer.run(turn)
         timer.set_capacity(link, rate)
         timer.run()
@@ -168,6 +168,15 @@ def test_the_timer_shares_as_the_plain_solver_does(crowd, seed, nodes, flows, ra
         left = {pair: size for pair, size in left.items() if pair not in expected}
     ended = {(schedule.rank[op], schedule.peer[op]): timer.times(call)[op, ENDED] for op in sends}
     assert ended == pytest.approx(expected, rel=1e-8)
+
+
+@settings(derandomize=True)
+@given(st.integers(1, 10**6), st.integers(0, 9), st.integers(1, 64))
+def test_a_flows_speed_is_its_rate_without_the_last_bits(figure, power, sharers):
+    rate = figure * 10.0**power / sharers
+    assert rounded(rate) == pytest.approx(rate, rel=2e-10)
+    assert rounded(float(figure)) == figure
+    assert rounded(np.nextafter(figure * 10.0**power, 0)) == rounded(figure * 10.0**power)
 
 
 def test_a_change_on_a_crowded_link_does_not_visit_all_its_flows():

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 class Tables(NamedTuple):
     role: Any  # per operation
     lane_of: Any  # counted, as `match` is, from the first row of its call
-    match: Any  # the other end of a message or a signal, or -1
+    match: Any  # the other end of a message or a signal, or -1. Where several wait for one, they form a list.
     seconds: Any
     memory: Any
     work_flow: Any
@@ -24,6 +24,7 @@ class Tables(NamedTuple):
     flow: Any  # per lane, integers: the flow that it has under way, which goes by the lane's number
     motion: Any  # likewise
     found_flows: Any  # scratch for sharing
+    rated: Any  # the flows that this sharing has given a rate
     heap_lane: Any  # at most one pending event per lane, ordered by time and then by lane
     heap_time: Any
     lap: Any  # per operation of a rolled call, which has its timer to itself; otherwise empty
@@ -45,6 +46,11 @@ class Tables(NamedTuple):
     count: Any
     now: Any
 
+    @property
+    def are_tables(self) -> bool:
+        """They keep the promises that `emu.common.compiling.are_tables` lists."""
+        return True
+
 
 # What an operation does, as far as time goes: work on the core, and then nothing, a signal inside the
 # node or a message on the network; or wait for one of those, and then work.
@@ -58,11 +64,11 @@ STARTED, WORKED, MOVED, ENDED = range(4)  # when; MOVED: a message set out, or a
 # Columns of lap. A later lap's row is ROW + LENGTH * lap. The other two are set where a lane's lap ends.
 ROW, LENGTH, LAPS, MESSAGES = range(4)
 HEAD, TAIL = range(2)  # core
-SEEN, BOTTLENECK, HOLDER, LEADER, FIRST_HOP, END_HOP = range(6)  # flow
-LEFT, RATE, SINCE, OFFER, LEAD = range(5)  # motion
+SEEN, BOTTLENECK, HOLDER, LEADER, FIRST_HOP, END_HOP, IS_RATED = range(7)  # flow
+LEFT, SPEED, SINCE, RATE, OFFER, LEAD = range(6)  # motion. Its bytes move at SPEED, which is RATE rounded.
 LINK, OWNER, PREVIOUS, NEXT = range(4)  # hop: the flows of a link form a list
 # Columns of link. USERS take USED of it between them, and it is the bottleneck of so many as it LIMITS.
 FIRST, POOL, RESERVING, USERS, LIMITS, OPEN, VISITED, FREED, IS_CHANGED, KIND, CROWDED = range(11)
 CAPACITY, USED, SPARE, OPEN_WEIGHT = range(4)  # room
 WEIGHT, PACE, CEILING, OFFERED, CLOCK, READ_AT = range(6)  # pool
-HEAP_SIZE, HOLE, CHANGES, ROUND, LINKS, FLOWS, HOPS, COPIES_OVERLAP = range(8)  # count
+HEAP_SIZE, HOLE, CHANGES, ROUND, LINKS, FLOWS, RATED, HOPS, POOLS, COPIES_OVERLAP = range(10)  # count

@@ -15,6 +15,7 @@ from emu.timing.events import (
     FREED,
     HOLDER,
     IS_CHANGED,
+    IS_RATED,
     KIND,
     LEAD,
     LEADER,
@@ -29,13 +30,16 @@ from emu.timing.events import (
     OPEN_WEIGHT,
     OWNER,
     POOL,
+    POOLS,
     RATE,
+    RATED,
     READ_AT,
     RESERVING,
     ROUND,
     SEEN,
     SINCE,
     SPARE,
+    SPEED,
     USED,
     USERS,
     VISITED,
@@ -56,6 +60,7 @@ def start_flow(t: Tables, f: int, route: int, size: float) -> None:
     lay_route(t, f, route)
     first, end = t.flow[f, FIRST_HOP], t.flow[f, END_HOP]
     t.flow[f, SEEN] = t.flow[f, BOTTLENECK] = t.flow[f, HOLDER] = t.flow[f, LEADER] = -1
+    t.flow[f, IS_RATED] = 0
     t.motion[f, LEFT], t.motion[f, SINCE], t.motion[f, LEAD] = size, now, 0.0
     rate, tightest, fits = inf, -1, True
     for h in range(first, end):
@@ -68,7 +73,8 @@ def start_flow(t: Tables, f: int, route: int, size: float) -> None:
         if (short and t.link[link, USERS]) or t.link[link, POOL] >= 0:
             touch(t, link)
             fits = False
-    t.motion[f, RATE] = rate = rate if fits else 0.0
+    t.motion[f, RATE] = rate = rate if fits and tightest >= 0 else 0.0
+    t.motion[f, SPEED] = rounded(rate)
     for h in range(first, end):
         use(t, h, rate)
     if tightest < 0:  # nothing limits this route
@@ -76,7 +82,7 @@ def start_flow(t: Tables, f: int, route: int, size: float) -> None:
     elif rate > 0:
         bind(t, f, tightest)
         t.flow[f, HOLDER] = t.link[tightest, KIND]
-        schedule(t, f, now + size / rate)
+        schedule(t, f, now + size / t.motion[f, SPEED])
     elif fits:
         touch(t, tightest)
 
@@ -103,7 +109,12 @@ def share(t: Tables) -> None:
     for position in range(t.count[CHANGES]):
         if t.link[t.changed[position], IS_CHANGED]:
             share_around(t, t.changed[position])
-    t.count[CHANGES] = 0
+    for position in range(t.count[RATED]):  # only now, since a rate may have changed and changed back
+        f = t.rated[position]
+        t.flow[f, IS_RATED] = 0
+        if t.flow[f, SEEN] != POOLED:
+            set_speed(t, f)
+    t.count[CHANGES] = t.count[RATED] = 0
 
 
 def share_around(t: Tables, changed: int) -> None:
@@ -137,10 +148,8 @@ def share_around(t: Tables, changed: int) -> None:
     for at in range(count[FLOWS]):
         f = t.found_flows[at]
         set_rate(t, f, t.motion[f, OFFER])
-        for h in range(t.flow[f, FIRST_HOP], t.flow[f, END_HOP]):
-            use(t, h, t.motion[f, RATE])
         link = t.flow[f, BOTTLENECK]
-        if t.link[link, CROWDED] >= PATIENCE and t.link[link, FREED] == count[ROUND]:
+        if count[POOLS] and t.link[link, CROWDED] >= PATIENCE and t.link[link, FREED] == count[ROUND]:
             join_pool(t, f)
     for at in range(count[LINKS]):
         if t.link[t.found_links[at], POOL] >= 0:
@@ -237,10 +246,31 @@ def disputed(t: Tables, link: int) -> bool:
 
 
 def set_rate(t: Tables, f: int, rate: float) -> None:
-    motion, now = t.motion, t.now[0]
-    if rate != motion[f, RATE] or rate == 0:
+    if abs(rate - t.motion[f, RATE]) <= ROUNDING * rate:
+        rate = t.motion[f, RATE]
+    t.motion[f, RATE] = rate
+    for h in range(t.flow[f, FIRST_HOP], t.flow[f, END_HOP]):
+        use(t, h, rate)
+    if not t.flow[f, IS_RATED]:
+        t.flow[f, IS_RATED], t.rated[t.count[RATED]] = 1, f
+        t.count[RATED] += 1
+
+
+def set_speed(t: Tables, f: int) -> None:
+    motion, now, speed = t.motion, t.now[0], rounded(t.motion[f, RATE])
+    if speed != motion[f, SPEED] or speed == 0:
         vote(t, f)
         t.flow[f, HOLDER] = t.link[t.flow[f, BOTTLENECK], KIND]
-        left = max(motion[f, LEFT] - motion[f, RATE] * (now - motion[f, SINCE]), 0.0)
-        motion[f, LEFT], motion[f, RATE], motion[f, SINCE] = left, rate, now
-        schedule(t, f, now + left / rate if rate > 0 else inf)
+        left = max(motion[f, LEFT] - motion[f, SPEED] * (now - motion[f, SINCE]), 0.0)
+        motion[f, LEFT], motion[f, SPEED], motion[f, SINCE] = left, speed, now
+        schedule(t, f, now + left / speed if speed > 0 else inf)
+
+
+def rounded(rate: float) -> float:
+    """To 33 bits, by Veltkamp's splitting. The last bits depend on the order in which flows were solved.
+
+    A long pipeline would blow those up to per cents, and parts that are alike would drift apart.
+    """
+    rate *= 1 + 1e-11  # round figures often lie just halfway, where the last bit would decide
+    scaled = rate * (2.0**20 + 1)
+    return scaled - (scaled - rate)

@@ -114,9 +114,12 @@ def step(t: Tables, n: int) -> int:
                     start_message(t, n)
                 return -1
         lane[n, STAGE], when[row, ENDED] = DONE, now
-        if (role == GIVE or role == TRANSMIT) and t.match[i] >= 0:  # noqa: SIM109
+        if role == GIVE or role == TRANSMIT:  # noqa: SIM109
             flight = t.latency[lane[n, MESSAGE]] if role == TRANSMIT else t.local_latency[i]
-            arrive(t, lane[n, BASE], t.match[i], lap, now + flight)
+            base, taker = lane[n, BASE], t.match[i]
+            while taker >= 0 and t.role[base + taker] == TAKE:
+                arrive(t, base, taker, lap, now + flight)
+                taker = t.match[base + taker]
         if i == lane[n, LAST]:
             return n if lane[n, IS_MAIN] else -1
         if role == TRANSMIT:

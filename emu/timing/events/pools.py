@@ -30,6 +30,7 @@ from emu.timing.events import (
     SEEN,
     SINCE,
     SPARE,
+    SPEED,
     WEIGHT,
     Tables,
 )
@@ -62,7 +63,7 @@ def join_pool(t: Tables, f: int) -> None:
         t.pool[link, WEIGHT] = t.pool[link, PACE] = t.pool[link, CLOCK] = 0.0
     t.pool[link, CEILING], t.pool[link, OFFERED] = ceiling, rate
     t.pool[link, WEIGHT] += t.weight[own]
-    end = clock(t, link) + max(t.motion[f, LEFT] - rate * (t.now[0] - t.motion[f, SINCE]), 0.0)
+    end = clock(t, link) + max(t.motion[f, LEFT] - t.motion[f, SPEED] * (t.now[0] - t.motion[f, SINCE]), 0.0)
     t.flow[f, SEEN], t.motion[f, LEFT], t.motion[f, RATE] = POOLED, end, ceiling
     schedule(t, f, inf)
     if first < 0:
@@ -97,7 +98,8 @@ def leave_pool(t: Tables, f: int) -> None:
             release(t, h, t.motion[f, RATE])
         use(t, h, 0.0)
         enlist(t, h, FIRST)
-    t.flow[f, SEEN], t.motion[f, RATE], t.motion[f, SINCE] = -1, 0.0, t.now[0]
+    t.motion[f, RATE] = t.motion[f, SPEED] = 0.0
+    t.flow[f, SEEN], t.motion[f, SINCE] = -1, t.now[0]
 
 
 def call_back(t: Tables, link: int) -> bool:
