@@ -19,10 +19,13 @@ from emu.schedule.views import View
 
 
 def trees(world: Group, data: View, *, graph: Graph, rails: Sequence[Rail], chunk: int) -> None:
-    chains = [_Chain(world, graph, rail) for rail in rails]
+    # Each GPU takes the rails in the order of its places on them, so that ties go alike on all rails.
+    order = sorted(range(len(rails)), key=lambda number: rails[number].place(world.rank)[0])
+    chains = {number: _Chain(world, graph, rails[number], number) for number in order}
     for piece in world.chunks(data, chunk):
-        for chain, part in zip(chains, piece.split(len(chains)), strict=True):
-            chain.sum(part)
+        parts = piece.split(len(rails))
+        for number, chain in chains.items():
+            chain.sum(parts[number])
 
 
 def nvls(world: Group, data: View, *, graph: Graph, chunk: int) -> None:
@@ -45,12 +48,12 @@ def nvls(world: Group, data: View, *, graph: Graph, chunk: int) -> None:
 class _Chain:
     """A GPU's place on one rail in its host, with a lane for each direction."""
 
-    def __init__(self, world: Group, graph: Graph, rail: Rail) -> None:
+    def __init__(self, world: Group, graph: Graph, rail: Rail, tag: int) -> None:
         host, (at, before, after) = graph.hosts.node_of.item(world.rank), rail.place(world.rank)
         span = graph.hosts.ranks_of(host)
         self.above = before if at - 1 in span else None
         self.below = after if at + 1 in span else None
-        self.between = None
+        self.between, self.tag = None, tag
         if self.above is None and graph.hosts.nodes > 1:
             self.between = _TwoTrees(by_nic(world, graph, rail.nics[host]), rail.heads, host)
         self.up = world.lane()
@@ -58,14 +61,14 @@ class _Chain:
 
     def sum(self, part: View) -> None:
         if self.below is not None:
-            self.up.receive_reduce(part, self.below)
+            self.up.receive_reduce(part, self.below, self.tag)
         if self.above is not None:
-            self.up.send(part, self.above)
-            self.down.receive(part, self.above)
+            self.up.send(part, self.above, self.tag)
+            self.down.receive(part, self.above, self.tag)
         elif self.between:
             self.between.sum(part, self.up, self.down)
         if self.below is not None:
-            self.down.send(part, self.below)
+            self.down.send(part, self.below, self.tag)
 
 
 class _TwoTrees:

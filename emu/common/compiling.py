@@ -90,7 +90,15 @@ def pack(argument: Any) -> Any:
     return np.array(words, np.intp).tobytes()
 
 
+def are_tables(argument: Any) -> bool:
+    """A named tuple with `are_tables` makes promises, for much faster code. Its arrays are contiguous,
+    keep their widths and do not overlap, and the loop reaches only single cells, counted from the start."""
+    return getattr(argument, "are_tables", False)
+
+
 def _kind(argument: Any) -> Hashable:
+    if are_tables(argument):
+        return tuple((_kind(table), table.shape[1:]) for table in argument)
     if isinstance(argument, tuple):
         return tuple(map(_kind, argument))
     if isinstance(argument, np.ndarray):
@@ -134,7 +142,7 @@ def _place(loop: Loop) -> tuple[Path, str, bytes]:
 @cache
 def _digest(folder: Path) -> bytes:
     sources = sorted(folder.glob("[!.]*.py"))  # an editor's hidden locks may lead nowhere
-    sources += [Path(__file__), Path(__file__).with_name("machine_code.py")]
+    sources += [Path(__file__), *map(Path(__file__).with_name, ("machine_code.py", "table_type.py"))]
     return sha256(b"".join(source.read_bytes() for source in sources)).digest()
 
 

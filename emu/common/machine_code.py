@@ -12,13 +12,16 @@ import numba
 from llvmlite import binding as llvm
 from llvmlite import ir
 
+from emu.common.compiling import are_tables
+from emu.common.table_type import type_of_tables
+
 # A loop allocates nothing, so counting references to its arrays would be pure cost.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
 
 
 def machine_code(loop: Any, examples: Sequence[Any], options: Mapping[str, Any], target: Any) -> bytes:
     """An object file with the function `door`."""
-    types = tuple(map(numba.typeof, examples))
+    types = tuple(type_of_tables(each) if are_tables(each) else numba.typeof(each) for each in examples)
     dispatcher = numba.njit(types, **_OPTIONS, **options)(_twin(loop))
     module = llvm.parse_assembly(dispatcher.inspect_llvm(types))
     module.link_in(llvm.parse_assembly(str(_door(dispatcher.overloads[types], bool(options.get("nogil"))))))

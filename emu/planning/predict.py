@@ -158,6 +158,8 @@ def predict(
     typical = describe_timelines(result, timelines, conditions.machine)
     describe_plan(result, plans[typical.costs], conditions.machine)
     _describe_folding(result, plans[typical.costs])
+    if typical.costs.lumps:
+        result.symmetry = f"{result.symmetry}; rails that are alike were timed once"
     if typical.shorter:
         _describe_rounds(result, plans[typical.costs])
     advise(result, plans[typical.costs], typical, most_advised)

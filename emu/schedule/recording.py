@@ -26,6 +26,7 @@ from emu.schedule.views import View
 Writer = Callable[..., None]
 
 MAX_OPERATIONS, MAX_PROVED_OPERATIONS = 40_000_000, 20_000_000
+_ALWAYS_AFFORDED = 100_000  # operations: a few megabytes, and asking the system is slow
 _SAMPLED_FROM = 32  # ranks
 _SAMPLING_MARGIN = 1.2
 _GOLDEN = 0.6180339887  # its multiples fall evenly, and in step with no size of node
@@ -42,13 +43,18 @@ def record(
     sites: bool = True,
     skipped: int = 0,
     rolls: bool = False,
+    afforded: Callable[[], int] = lambda: MAX_OPERATIONS,
 ) -> Schedule:
     """Record `write`, after an all-reduce of that many `statistics` if there are any.
 
     With a `symmetry`, only its stand-ins are recorded. Without `sites`, operations lack their source lines.
     Each loop of over `skipped` rounds is recorded without so many of them. If it `rolls`, long loops
-    are not written out, and `NotRolledError` says that they must be.
+    are not written out, and `NotRolledError` says that they must be. `afforded` gives the host's limit.
     """
+
+    def most(operations: int) -> int:
+        return limit if operations <= _ALWAYS_AFFORDED else min(limit, afforded())
+
     ranks: Sequence[int] = range(layout.ranks)
     if symmetry:
         ranks = [rank for node in sorted(symmetry.nodes[:, 0].tolist()) for rank in layout.ranks_of(node)]
@@ -60,13 +66,14 @@ def record(
             write, Recorder(layout, False, allowance, skipped, rolls), goal, statistics, sample
         )
         usual = sorted(map(trial.at_least, sample))[: 2 * len(sample) // 3]  # a root or a leader has more
-        if (operations := sum(usual) * len(ranks) // len(usual)) > _SAMPLING_MARGIN * limit:
-            raise _too_large(f"over {operations:,}", limit)
+        operations = sum(usual) * len(ranks) // len(usual)
+        if operations > _SAMPLING_MARGIN * most(operations):
+            raise _too_large(f"over {operations:,}", most(operations))
     call = _Recording(write, Recorder(layout, sites, skipped=skipped, rolls=rolls), goal, statistics, ranks)
     for done, rank in enumerate(ranks, 1):
         call.write_rank(rank)
-        if len(call.recorder) > limit:
-            raise _too_large(f"about {len(call.recorder) * len(ranks) // done:,}", limit)
+        if (operations := len(call.recorder)) > most(operations):
+            raise _too_large(f"about {operations * len(ranks) // done:,}", most(operations))
     schedule = call.recorder.finish(goal, range(len(ranks), len(ranks) * (1 + bool(statistics))), symmetry)
     schedule = replace(schedule, writer=getattr(getattr(write, "func", write), "__name__", ""))
     if schedule.rolled:
