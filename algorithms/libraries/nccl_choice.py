@@ -21,9 +21,13 @@ from emu.schedule.symmetry import Symmetry, shifts
 from emu.search.context import Choice, Context
 from emu.search.parameters import Ranges, one_of, whole
 
-_MOST_CHANNELS, _SHORTEST_CHUNK = 64, 4096
+_MOST_CHANNELS, _SHORTEST_CHUNK, _SHORTEST_STRIPE = 64, 4096, 65536
 _FOR_PAT = {"all_gather": methods.ALL_GATHER_BRUCK, "reduce_scatter": methods.REDUCE_SCATTER_HALVING}
-_EXCHANGES: dict[str, Callable[..., None]] = {"gather": schedules.gather, "scatter": schedules.scatter}
+_EXCHANGES: dict[str, Callable[..., None]] = {
+    "all_to_all": schedules.all_to_all,
+    "gather": schedules.gather,
+    "scatter": schedules.scatter,
+}
 
 
 class GpuLibrary:
@@ -105,10 +109,11 @@ class GpuLibrary:
 
 def _schedule(context: Context, graph: Graph, method: Method, rails: int, chunk: int) -> Choice:
     collective, ranks = context.goal.collective, context.layout.ranks
-    if collective.transposes:
-        return Choice(partial(schedules.all_to_all, graph=graph), symmetry=_by_hosts(graph, ranks))
     if method.algorithm == "p2p":
-        return Choice(partial(_EXCHANGES[collective.name], graph=graph))
+        block = context.count * context.item_bytes // ranks
+        stripes = max(min(block // _SHORTEST_STRIPE, graph.nics_a_gpu), 1)
+        write = partial(_EXCHANGES[collective.name], graph=graph, stripes=stripes)
+        return Choice(write, symmetry=_by_hosts(graph, ranks) if collective.transposes else None)
     if method.algorithm == "pat":
         stand_in = _FOR_PAT[collective.name]
         return Choice(stand_in.write, symmetry=stand_in.symmetry(context.layout))
@@ -116,8 +121,8 @@ def _schedule(context: Context, graph: Graph, method: Method, rails: int, chunk:
         return Choice(partial(schedules.all_pairs, graph=graph))
     if method.algorithm == "ring" and not collective.rooted:
         blocks = partial(schedules.block_rings, sums=collective.reduces)
-        write = blocks if collective.has_blocks else schedules.allreduce_rings
-        rings = partial(write, graph=graph, rails=graph.rails.for_rings(rails), chunk=chunk)
+        ring = blocks if collective.has_blocks else schedules.allreduce_rings
+        rings = partial(ring, graph=graph, rails=graph.rails.for_rings(rails), chunk=chunk)
         granule = (
             ranks if collective.has_blocks else ranks * rails
         )  # equal blocks are cut alike for the rails

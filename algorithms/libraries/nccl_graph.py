@@ -126,6 +126,16 @@ class Graph:
         parts = self.layout.parts
         return parts.nics > 1 and (self.nvlink or parts.nics > parts.innermost)
 
+    @property
+    def nics_a_gpu(self) -> int:
+        """How many each rank has to itself, side by side; or 1."""
+        parts = self.layout.parts
+        each, rest = divmod(parts.nics, parts.innermost)
+        if each < 2 or rest or parts.placed_nics:
+            return 1
+        places = self.layout.node_of * parts.innermost + self.layout.places.part
+        return each if len(np.unique(places)) == self.layout.ranks else 1
+
     @cached_property
     def heads(self) -> list[Head]:
         return self.rails.heads(_MOST_HEADS)

@@ -17,7 +17,7 @@ from emu.schedule.layout import Layout
 from emu.schedule.parts import Parts
 
 OWN_NIC = -1
-_MOST_RAILS = 16
+_MOST_RAILS = 32
 
 
 class Host(NamedTuple):

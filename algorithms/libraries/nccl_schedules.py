@@ -70,28 +70,32 @@ def chains(
                     lanes[turn].send(part, to)
 
 
-def all_to_all(world: Group, data: View, counts: np.ndarray, *, graph: Graph) -> None:
+def all_to_all(world: Group, data: View, counts: np.ndarray, *, graph: Graph, stripes: int) -> None:
     me = world.rank
     given = world.scratch(int(counts[me].sum()))
     world.stage(given, data[: len(given)])
     sent, kept = given.split(counts[me]), data.split(counts[:, me])
-    _send_to_all(world, graph, sent)
+    _send_to_all(world, graph, sent, stripes)
     world.stage(kept[me], sent[me])  # other channels copy it meanwhile
-    _receive_from_all(world, graph, kept)
+    _receive_from_all(world, graph, kept, stripes)
 
 
-def gather(world: Group, data: View, root: int, blocks: Blocks, *, graph: Graph) -> None:
+def gather(world: Group, data: View, root: int, blocks: Blocks, *, graph: Graph, stripes: int) -> None:
     if world.rank == root:
-        _receive_from_all(world, graph, blocks)
-    else:
-        world.send(blocks[world.rank], root)
+        _receive_from_all(world, graph, blocks, stripes)
+        return
+    parts = blocks[world.rank].split(stripes if _leaves_host(graph, world.rank, root) else 1)
+    for stripe, part in enumerate(parts):
+        _on_stripe(world.lane() if stripe + 1 < len(parts) else world, stripe).send(part, root)
 
 
-def scatter(world: Group, data: View, root: int, blocks: Blocks, *, graph: Graph) -> None:
+def scatter(world: Group, data: View, root: int, blocks: Blocks, *, graph: Graph, stripes: int) -> None:
     if world.rank == root:
-        _send_to_all(world, graph, blocks)
-    else:
-        world.receive(blocks[world.rank], root)
+        _send_to_all(world, graph, blocks, stripes)
+        return
+    parts = blocks[world.rank].split(stripes if _leaves_host(graph, world.rank, root) else 1)
+    for stripe, part in enumerate(parts):
+        _on_stripe(world, stripe).receive(part, root)
 
 
 def all_pairs(world: Group, data: View, *, graph: Graph) -> None:
@@ -107,17 +111,23 @@ def all_pairs(world: Group, data: View, *, graph: Graph) -> None:
     _receive_from_all(world, graph, blocks)
 
 
-def _send_to_all(world: Group, graph: Graph, blocks: Blocks) -> None:
-    """With an NVSwitch, a block leaves its host on the rail of the GPU that it goes to."""
-    peers, layout = others(world), graph.layout
+def _send_to_all(world: Group, graph: Graph, blocks: Blocks, stripes: int) -> None:
+    """A block that leaves the host is cut into `stripes`, one for each of the NICs that a GPU has."""
+    peers = others(world)
     local = graph.hosts.node_of[peers] == graph.hosts.node_of[world.rank]
     send_each(world, blocks[peers[local]], peers[local])
-    remote, lanes = peers[~local], (world.lane(), world.lane())
+    for stripe in range(stripes):
+        _send_stripe(world, graph, blocks.chunk(stripe, stripes), peers[~local], stripe)
+
+
+def _send_stripe(world: Group, graph: Graph, blocks: Blocks, remote: np.ndarray, stripe: int) -> None:
+    """With an NVSwitch, a block leaves its host on the rail of the GPU that it goes to."""
+    lanes = world.lane(), world.lane()
     if graph.reaches_any_nic and graph.nvlink and not graph.rails.links:
-        nics = layout.places.nic[remote]
+        nics = graph.layout.places.nic[remote]
         for turn, nic in enumerate(np.unique((nics - world.nic) % world.nics) + world.nic):
             on_rail = remote[nics == nic % world.nics]
-            send_each(lanes[turn % 2].via(int(nic) % world.nics), blocks[on_rail], on_rail)
+            send_each(lanes[turn % 2].via(int(nic) % world.nics + stripe), blocks[on_rail], on_rail)
     else:
         # Ranks of one host begin at different positions of another, so that no NIC there is crowded.
         host, first = graph.hosts.node_of, np.array(graph.hosts.first)
@@ -125,10 +135,10 @@ def _send_to_all(world: Group, graph: Graph, blocks: Blocks) -> None:
         turn = (remote - first[host[remote]] - position) % sizes
         remote = remote[np.lexsort((turn, (host[remote] - host[world.rank]) % graph.hosts.nodes))]
         for number, lane in enumerate(lanes):
-            send_each(lane, blocks[remote[number::2]], remote[number::2])
+            send_each(_on_stripe(lane, stripe), blocks[remote[number::2]], remote[number::2])
 
 
-def _receive_from_all(world: Group, graph: Graph, blocks: Blocks) -> None:
+def _receive_from_all(world: Group, graph: Graph, blocks: Blocks, stripes: int = 1) -> None:
     """Where each two GPUs have a link of their own, all links carry at once."""
     peers, node_of = others(world)[::-1], graph.hosts.node_of
     local = node_of[peers] == node_of[world.rank]
@@ -139,7 +149,12 @@ def _receive_from_all(world: Group, graph: Graph, blocks: Blocks) -> None:
         world.join(*lanes.values())
     else:
         receive_each(world, blocks[peers[local]], peers[local])
-    receive_each(world, blocks[peers[~local]], peers[~local])
+    for stripe in range(stripes):
+        receive_each(_on_stripe(world, stripe), blocks.chunk(stripe, stripes)[peers[~local]], peers[~local])
+
+
+def _on_stripe(world: Group, stripe: int) -> Group:
+    return world.via(world.nic + stripe) if stripe else world
 
 
 def by_nic(world: Group, graph: Graph, nic: int) -> Group:

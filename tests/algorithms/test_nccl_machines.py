@@ -240,3 +240,23 @@ def test_an_all_to_all_fills_the_nics_of_any_number_of_gpus(gpus):
     cluster = {"preset": "dgx_h100", "nodes": 2, "ranks_per_node": gpus}
     row = predicted(cluster, "all_to_all", size="210 MiB")
     assert row.time_s == pytest.approx(105 * 2**20 / (0.96 * 50e9), rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("preset", "collective"),
+    [("dgx_h100", name) for name in ("all_to_all", "gather", "scatter", "allreduce", "all_gather")]
+    + [("mi300x", "all_to_all")],
+)
+def test_four_slow_nics_for_each_gpu_do_as_well_as_one_fast_one(preset, collective):
+    one, four = (
+        predicted({"preset": preset, "nodes": 3, "nics": nics, "bandwidth": rate}, collective, size="6 GiB")
+        for nics, rate in ((8, "400 Gbit/s"), (32, "100 Gbit/s"))
+    )
+    assert four.time_s == pytest.approx(one.time_s, rel=0.1)
+
+
+@pytest.mark.parametrize("collective", ["all_to_all", "gather", "scatter"])
+def test_stripes_over_several_nics_are_right(collective):
+    cluster = {"nodes": 2, "ranks_per_node": 2, "nics": 6, "levels": [{"name": "gpu", "count": 2}]}
+    (row,) = emu.check({"cluster": cluster, collective: {"count": 4 * 50_001}})
+    assert row.correct and row.network_messages == 3 * (8 if collective == "all_to_all" else 2)
