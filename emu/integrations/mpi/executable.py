@@ -41,6 +41,8 @@ def host_for(name: str, path: Path) -> Host:
     environment["LD_PRELOAD"] += f" {_libpython()}"
     environment |= {
         "EMU_ENVIRONMENT": json.dumps(as_it_was),
+        # Our library has to come first, and what Python keeps to the end is no leak of the program's.
+        "ASAN_OPTIONS": f"verify_asan_link_order=0:detect_leaks=0:{os.environ.get('ASAN_OPTIONS', '')}",
         "GFORTRAN_UNBUFFERED_PRECONNECTED": "y",  # what it printed must outlast a crash
     }
     runner = ("emu.integrations.mpi.program", next(iter(mpis.values())))

@@ -77,6 +77,8 @@ class MpiRequest(
     def advance(self, handle: Handle) -> None:
         with self._lock:
             if self.waiting is handle:  # another thread may have come first
+                if self.watch and self.watch.overlaps and self.receives:
+                    self.watch.sent_at = handle.joined_at()
                 result = handle.wait()
                 if self.watch:
                     calls.watches.inspect(self.watch)
@@ -209,7 +211,10 @@ def run_checked(steps: Callable[..., Steps], comm: MpiComm, *arguments: Any) -> 
     """The blocking form of a call."""
     watch = calls.begin(steps.__name__, c_name(steps.__name__), comm, arguments, blocks=True)
     if not (watch and watch.overlaps):
-        return complete(comm, steps(*arguments))
+        status = complete(comm, steps(*arguments))
+        if watch and watch.is_read_early:
+            watch.ended_at = process.world.now()
+        return status
     calls.watches.inspect(watch)
     status = complete(comm, steps(*arguments))
     calls.watches.end(watch, _stored(status))

@@ -1,7 +1,11 @@
 """Runs a test's body as an MPI program."""
 
 import inspect
+import shutil
+import subprocess
 from contextlib import contextmanager
+
+import pytest
 
 
 def program(body):
@@ -35,3 +39,13 @@ def fails(MPI, error_class, text=""):
         assert error.Get_error_class() == error_class and text in str(error), str(error)
     else:
         raise AssertionError("no MPI.Exception was raised")
+
+
+def working_compiler(name):
+    """Debian names each wrapper after its library. Elsewhere the only MPI stands for both, and conda's
+    wrappers come without a compiler.
+    """
+    found = shutil.which(name) or shutil.which(name.partition(".")[0])
+    if not found or subprocess.run([found, "--version"], capture_output=True).returncode:
+        pytest.skip(f"there is no {name}")
+    return found

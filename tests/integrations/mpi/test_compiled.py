@@ -1,7 +1,6 @@
 """Executables in C and Fortran, built for each real MPI that is installed."""
 
 import json
-import shutil
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 import pytest
 
 import emu
+from tests.integrations.mpi.ranks import working_compiler
 from tests.support import SCENARIOS, Traced, command, runs_of, write
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -23,9 +23,7 @@ def build(tmp_path_factory):
 
     @cache
     def built(compiler, source, *flags):
-        """Debian names each wrapper after its library. Elsewhere the only MPI stands for both."""
-        if not (found := shutil.which(compiler) or shutil.which(compiler.partition(".")[0])):
-            pytest.skip(f"there is no {compiler}")
+        found = working_compiler(compiler)
         program = folder / f"{Path(source).stem}{len(list(folder.iterdir()))}"
         words = [found, "-O1", "-g", "-w", PROGRAMS / source, "-o", program, *flags]
         subprocess.run(words, check=True, cwd=folder)
@@ -92,6 +90,13 @@ def test_a_library_that_a_script_loads_joins_the_same_world(build, tmp_path, mpi
     script = write(tmp_path, "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).count_ranks())", "load.py")
     with emu.Cluster(3) as cluster:
         assert [rank.stdout for rank in cluster.exec(script, [library]).ranks] == ["3\n"] * 3
+
+
+def test_a_program_that_was_built_with_the_address_sanitizer_runs(build):
+    program = build("mpicc.mpich", SCENARIOS / "heat.c", "-fsanitize=address")
+    with emu.Cluster(2) as cluster:
+        job = cluster.exec(program, [7, 6, 5])
+    assert "2 ranks: residual" in job.ranks[0].stdout and not job.ranks[0].stderr
 
 
 def test_the_example_solves_its_equation(build, tmp_path):

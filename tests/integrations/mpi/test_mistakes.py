@@ -1,6 +1,5 @@
 """The mistakes of MPI programs. A body that takes `sound` has a sound twin, which must stay quiet."""
 
-import shutil
 import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 
 import emu
-from tests.integrations.mpi.ranks import fails, program
+from tests.integrations.mpi.ranks import fails, program, working_compiler
 
 LARGE = 20_000  # doubles: past every eager limit
 
@@ -58,6 +57,17 @@ def halo_columns(MPI, world, sound):
     request = world.Irecv([table[1 if sound else 0 :], 1, column], 1 - world.rank)
     world.Send([table, 1, column], 1 - world.rank)
     request.Wait()
+
+
+def answer_into_the_question(MPI, world, sound):
+    question = np.ones(1)
+    if world.rank:
+        world.Recv(question, 0)
+        world.Send(question + 1, 0)
+    else:
+        request = world.Irecv(np.zeros(1) if sound else question, 1)
+        world.Send(question, 1)
+        request.Wait()
 
 
 def fields_of_other_types(MPI, world, sound):
@@ -149,6 +159,7 @@ ERRORS = {
     puts_under_locks: "reach the same bytes in one epoch in rank 0's window",
 }
 WARNINGS = {
+    answer_into_the_question: "has overlapping buffers in its MPI_Send",
     short_send_overwritten: "wrote to a buffer",
     unsigned_for_signed: "has uint32 in its receive",
     both_send_little_first: "would deadlock where sends are not buffered",
@@ -210,8 +221,7 @@ def test_each_library_judges_aliased_buffers():
 
 @pytest.fixture(scope="module")
 def variables(tmp_path_factory):
-    if not (compiler := shutil.which("mpicc.openmpi") or shutil.which("mpicc")):
-        pytest.skip("there is no mpicc")
+    compiler = working_compiler("mpicc.openmpi")
     source, built = Path(__file__).with_name("programs") / "variables.c", tmp_path_factory.mktemp("c") / "a"
     subprocess.run([compiler, "-g", "-w", source, "-o", built], check=True)
     return built

@@ -147,3 +147,15 @@ def test_measured_work_of_a_passive_target_is_charged_whole_and_holds_nobody_up(
     with emu.Cluster(1, ranks_per_node=2, library="openmpi", faults=faults) as cluster:
         target, origin = cluster.run(program(body))
     assert origin < 0.05 and 0.099 * slowdown < target < 0.13 * slowdown
+
+
+@in_ranks
+def test_ranks_may_put_equal_long_doubles_whatever_pads_them(MPI, world):
+    window, value = MPI.Win.Allocate(16, comm=world), np.ones(1, np.longdouble)
+    if np.finfo(np.longdouble).nmant == 63:
+        value.view(np.uint8)[-1] = world.rank
+    window.Fence()
+    window.Put(value, 0)
+    window.Fence()
+    assert world.rank or np.frombuffer(window.tomemory(), np.longdouble) == 1
+    window.Free()

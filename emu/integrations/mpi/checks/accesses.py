@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from zlib import crc32
+
+import numpy as np
 
 from emu.integrations.mpi import process
 from emu.integrations.mpi.buffers import TypedBuffer
@@ -49,12 +52,20 @@ def accessed(
         and (given or into)
         and (region := calls.region_of(place)).as_runs().shape[1] <= _MOST_RUNS
     ):
-        checksum = watch.checksums.get(watch.buffers[0], 0) if effect is Effect.PUT else 0
+        checksum = _checksum(given, watch) if given and effect is Effect.PUT else 0
         stays_open = epoch != UNDER_LOCK or not into
         _reached.add((comm.context, target))
         where = (comm.context, comm.members[target], epoch, is_exclusive)
         process.world.remark(Accessed(*where, effect, region, checksum, stays_open, watch.site))
     return watch
+
+
+def _checksum(given: TypedBuffer, watch: Watch) -> int:
+    """Equal long doubles may differ in the bytes that pad them."""
+    element = given.datatype.element
+    if element is not None and element.char in "gG":
+        return crc32(given.read().view(np.longdouble).astype(float).tobytes())
+    return watch.checksums.get(watch.buffers[0], 0)
 
 
 def completed(comm: MpiComm, targets: Iterable[int]) -> None:

@@ -143,3 +143,9 @@ int gethostname(char *name, unsigned long room) {
     if (!emu_self.is_program || emu_self.depth) return REAL(gethostname)(name, room);
     return snprintf(name, room, "node%d", emu_node) < room ? 0 : -1;
 }
+
+int uname(char fields[][65]) {
+    int error = REAL(uname)(fields);
+    if (!error && emu_self.is_program && !emu_self.depth) gethostname(fields[1], sizeof *fields);
+    return error;
+}
