@@ -327,7 +327,9 @@ class Ledger:
             message = None
             if call and (form := call.form).name == SEND:
                 message = (form.source, call.tag, call.sequence, form.dtype, form.shape or ())
-            self.answer(account.rank, hold.ticket, Finding(account.clock - self.start, spent, first, message))
+            joined = call.latest_entry() - self.start if call else 0.0
+            finding = Finding(account.clock - self.start, spent, first, message, joined)
+            self.answer(account.rank, hold.ticket, finding)
         self._resume(account)
 
     def _worked(self, account: Account, hold: Hold, first: int | None, spent: float) -> None:
@@ -338,6 +340,8 @@ class Ledger:
         left = 0.0 if first is None or not hold.timeout else hold.work * max(1 - spent / hold.timeout, 0.0)
         if account.rank not in self.struck:
             self.answer(
-                account.rank, hold.ticket, Finding(account.clock - self.start, spent, first, None, left)
+                account.rank,
+                hold.ticket,
+                Finding(account.clock - self.start, spent, first, None, work_left=left),
             )
         self._resume(account)

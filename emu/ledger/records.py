@@ -59,6 +59,7 @@ class Finding(NamedTuple):
     first: int | None  # which of the calls has ended; 0 for a probe that found a message; None at the timeout
     # The source, tag, sequence, dtype and shape of what was received or found; plain, to pickle quickly.
     message: tuple[int, int, int, str, tuple[int, ...]] | None
+    joined_at: float = 0.0  # when the last rank entered the call that has ended
     work_left: float = 0.0  # of a rank that computed while it waited
 
 

@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
+from math import inf
 from typing import Any
 from zlib import crc32
 
@@ -65,6 +66,9 @@ class Watch:
     overlaps: list[Overlap] = field(default_factory=list)
     changed: list[Buffer] | None = None  # once it has been inspected
     stored: int | None = 0  # how many bytes, once it has ended; None for all
+    is_read_early: bool = False  # it reads bytes that an earlier call has yet to write
+    ended_at: float = inf  # in emulated time, if it is such a call, and blocks
+    sent_at: float = -inf  # of a receive's message, if it is that earlier call
 
     def __str__(self) -> str:
         return f"{self.name} at {self.site}"
@@ -149,6 +153,7 @@ class Watches:
                 watch.note(Overlap(rival, theirs, buffer, common))
             if theirs.is_written:
                 rival.note(Overlap(watch, buffer, theirs, common))
+                watch.is_read_early |= not buffer.is_written
                 buffer.is_copied_at_once = False  # it may come too late even so
             is_shared |= theirs.is_written
         return is_shared
@@ -197,7 +202,8 @@ def _raced(watch: Watch, overlap: Overlap) -> Mistake | None:
     if not differs and ours.region.is_same(theirs.region):
         return None
     if theirs.is_read:
-        is_harmful = differs and not theirs.is_copied_at_once
+        may_be_its_answer = watch.sent_at > rival.ended_at  # as in ScaLAPACK's reductions
+        is_harmful = differs and not (theirs.is_copied_at_once or may_be_its_answer)
     else:
         # Between two plain buffers that are merely shifted, equal values are luck.
         shifted = ours.region.runs is theirs.region.runs is None and ours.region.start != theirs.region.start

@@ -65,6 +65,11 @@ class Handle:
             finding = self._agent.compute_until(self._pending.ticket, seconds)
             return None if finding.first is None else finding.work_left
 
+    def joined_at(self) -> float:
+        """Wait for the call, which stays under way, and return when the last of its ranks entered it."""
+        with self._agent:
+            return self._agent.ask([self._pending.ticket], None, None, "").joined_at if self._pending else 0.0
+
     def cancel(self) -> bool:
         """Withdraw a receive that no message has matched yet, and say whether that worked."""
         with self._agent:
