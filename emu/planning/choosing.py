@@ -55,11 +55,14 @@ def make_plan(
     return replace(_with_cautions(plan), searched=context.effort.operations)
 
 
-def folded_plan(spec: CallSpec, conditions: Conditions) -> Plan | None:
-    """However small it is; or None, if it does not fold exactly."""
+def folded_plan(spec: CallSpec, conditions: Conditions, marks: np.ndarray) -> Plan | None:
+    """However small it is; or None, if it does not fold exactly. Only nodes with equal `marks` are alike."""
     check_level(conditions.machine.layout, spec.precision.wire_across)
     context = context_for(spec, conditions)
-    builder = Builder(spec, conditions, context.layout, spec.algorithm.choose(context))
+    choice = spec.algorithm.choose(context)
+    if choice.symmetry and marks.any():
+        choice = replace(choice, symmetry=choice.symmetry.keeping(marks))
+    builder = Builder(spec, conditions, context.layout, choice)
     with suppress(NoSymmetryError):
         return None if builder.obstacle() else _with_cautions(builder.fold(MAX_OPERATIONS, NEGLIGIBLE))
     return None
@@ -107,7 +110,8 @@ def context_for(spec: CallSpec, conditions: Conditions) -> Context:
         plan = builder.roughly(limit) if beat < inf and layout.ranks >= _MANY_RANKS else None
         if plan and plan.folded and plan.folded.doubts:
             effort.operations += _EFFORT_A_TRIAL + len(plan.schedule)
-            if median_time(plan.costs, survived, 1) > _ROUGHNESS * beat:
+            too_slow = _ROUGHNESS * beat
+            if least_time(plan.costs) > too_slow or median_time(plan.costs, survived, 1) > too_slow:
                 return inf
             plan = None
         plan = plan or builder.briefest(limit, _FOLDED_TRIAL)

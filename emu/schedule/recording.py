@@ -59,14 +59,8 @@ def record(
     if symmetry:
         ranks = [rank for node in sorted(symmetry.nodes[:, 0].tolist()) for rank in layout.ranks_of(node)]
     if len(ranks) >= _SAMPLED_FROM:  # refuse a hopeless schedule before it has filled the memory
-        spots = np.arange(1, min(max(len(ranks) // 64, 3), 24) + 1) * _GOLDEN % 1
-        sample = [ranks[at] for at in sorted({int(spot * len(ranks)) for spot in spots})]
-        allowance = 3 * limit // len(ranks)
-        trial = _Recording(
-            write, Recorder(layout, False, allowance, skipped, rolls), goal, statistics, sample
-        )
-        usual = sorted(map(trial.at_least, sample))[: 2 * len(sample) // 3]  # a root or a leader has more
-        operations = sum(usual) * len(ranks) // len(usual)
+        trial = Recorder(layout, False, 3 * limit // len(ranks), skipped, rolls)
+        operations = _sampled(write, trial, goal, statistics, ranks)
         if operations > _SAMPLING_MARGIN * most(operations):
             raise _too_large(f"over {operations:,}", most(operations))
     call = _Recording(write, Recorder(layout, sites, skipped=skipped, rolls=rolls), goal, statistics, ranks)
@@ -79,6 +73,19 @@ def record(
     if schedule.rolled:
         schedule.rolled.check_pairs(schedule.rank, schedule.match)
     return schedule
+
+
+def usual_operations(write: Writer, layout: Layout, goal: Goal) -> int:
+    """About how many `record` would give, and rather fewer, found from a few ranks."""
+    return _sampled(write, Recorder(layout, False), goal, 0, range(layout.ranks))
+
+
+def _sampled(write: Writer, recorder: Recorder, goal: Goal, statistics: int, ranks: Sequence[int]) -> int:
+    spots = np.arange(1, min(max(len(ranks) // 64, 3), 24) + 1) * _GOLDEN % 1
+    sample = [ranks[at] for at in sorted({int(spot * len(ranks)) for spot in spots})]
+    counts = sorted(map(_Recording(write, recorder, goal, statistics, sample).at_least, sample))
+    usual = counts[: max(2 * len(sample) // 3, 1)]  # a root or a leader has more
+    return sum(usual) * len(ranks) // len(usual)
 
 
 def longest_loop(write: Writer, layout: Layout, goal: Goal) -> Loop:

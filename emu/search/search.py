@@ -96,7 +96,8 @@ class Search(Generic[Candidate]):
             idle += 1
             for rival in moves[turn % len(moves)](best):
                 trial = self.time if seconds <= _PROMISING * self.fastest else partial(self.long_shot, best)
-                if self.left > 0 and trial(rival, beat=seconds) < seconds * (1 - _GAIN):
+                beat = seconds * (1 - _GAIN)
+                if self.left > 0 and trial(rival, beat=beat) < beat:
                     best, seconds, idle = rival, self.time(rival), 0
             turn += 1
         return best

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from functools import cache
 
 from emu.common.units import show_size
 from emu.errors import ScenarioError
@@ -26,17 +27,22 @@ def roles(workload: Workload) -> list[Role]:
     """Both schedules reduce the same buckets, so they give the same bits."""
     everything, pipelined = range(workload.depth), workload.settings.schedule == "pipelined"
     buckets, written = _buckets(workload), []
-    for rank, share in enumerate(shares(workload, workload.memory(everything, 0))):
-        samples, late = len(share), list[Action]()
-        actions = [workload.work(FORWARD, everything, samples, rank)]
+
+    @cache
+    def actions(samples: int, rank: int) -> list[Action]:
+        early, late = [workload.work(FORWARD, everything, samples, rank)], list[Action]()
         for bucket in buckets:
-            actions.append(workload.work(BACKWARD, bucket, samples, rank))
+            early.append(workload.work(BACKWARD, bucket, samples, rank))
             if (count := workload.total("parameters", bucket)) and len(workload.flops) > 1:
-                (actions if pipelined else late).append(Action(ALLREDUCE, bucket, values=count))
-        actions += [*late, Action(COLLECT), workload.work(UPDATE, everything, samples, rank)]
+                (early if pipelined else late).append(Action(ALLREDUCE, bucket, values=count))
+        return [*early, *late, Action(COLLECT), workload.work(UPDATE, everything, samples, rank)]
+
+    for rank, share in enumerate(shares(workload, workload.memory(everything, 0))):
+        samples = len(share)
+        own = actions(samples, workload.like(rank))
         memory = workload.memory(everything, samples)
         check_fits(workload, rank, samples, memory, 'parallelism = "sharded" or "model"')
-        written.append(Role(actions, everything, [share], 1, memory, workload.loading(samples), pipelined))
+        written.append(Role(own, everything, [share], 1, memory, workload.loading(samples), pipelined))
     return written
 
 

@@ -7,7 +7,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from emu.common.host import available_memory
+from emu.common.progress import doing
 from emu.errors import CapacityError
 from emu.ledger.accounts import Hold
 from emu.ledger.calls import Calls, Entry, receive
@@ -17,7 +17,6 @@ from emu.ledger.records import Communicator, Compute, Finding, Finish, Form, Pat
 from emu.planning.planner import Planner
 from emu.scenario.collectives import CallTables
 from emu.timing.conditions import Conditions
-from emu.training.folding import FoldedPlanner
 from emu.training.recipe import Recipe
 from emu.training.roles import (
     ALL_GATHER,
@@ -30,12 +29,12 @@ from emu.training.roles import (
     Loader,
     Role,
 )
+from emu.training.step_plans import StepPlanner
 
 CLOCK, COMPUTE, COMMUNICATION, LOADING = range(4)
 MAX_ACTIONS = 5_000_000
 _COLLECTIVES = (ALLREDUCE, ALL_GATHER, REDUCE_SCATTER)
 _WORLD, _SITE = Communicator(), "a training step"
-_BYTES_AN_OPERATION = 400  # in the timer's tables as they grow, and in the plans
 
 
 @dataclass(frozen=True)
@@ -68,15 +67,14 @@ def rehearse(
 ) -> Rehearsal:
     """If it `folds`, one node may play for all that are alike."""
     tables = tables or CallTables({})
-    folded = _folded(roles, recipe, conditions, tables) if folds else None
-    stand_in = folded.stand_in if folded else np.arange(len(roles))
-    playing = set(stand_in.tolist())
-    if steps * sum(len(roles[rank].actions) for rank in playing) > MAX_ACTIONS:
-        raise CapacityError(
-            f"{steps:,} steps on {len(roles):,} ranks are past the limit of {MAX_ACTIONS:,} actions. "
-            "Lower train.micro_batches; or train.epochs, since faults and jitter need every step played."
-        )
-    player = _Player(roles, recipe, conditions, steps, tables, keep, folded or Planner())
+    first = roles[0]
+    folds = folds and all((role.actions, role.loading) == (first.actions, first.loading) for role in roles)
+    if not folds:  # before the plans take their time and memory
+        _check_actions(roles, steps)
+    planner = _planner(first, recipe, conditions, tables, folds)
+    playing = set(planner.stand_in.tolist())
+    _check_actions([roles[rank] for rank in playing], steps)
+    player = _Player(roles, recipe, conditions, steps, tables, keep, planner)
     ledger = player.ledger
     for rank, role in enumerate(roles):
         player.begin(rank, 0 if role.actions and rank in playing else steps, 0.0)
@@ -85,19 +83,26 @@ def rehearse(
         raise fault_error(ledger, planted)
     assert not ledger.unfinished
     leader = next(rank for rank, role in enumerate(roles) if 0 in role.layers)
-    marks = player.marks[:, stand_in]
+    marks = player.marks[:, planner.stand_in]
     return Rehearsal(marks, leader, player.network_bytes // steps, list(ledger.calls.warnings), ledger)
 
 
-def _folded(
-    roles: list[Role], recipe: Recipe, conditions: Conditions, tables: CallTables
-) -> FoldedPlanner | None:
-    first = roles[0]
-    if any((role.actions, role.loading) != (first.actions, first.loading) for role in roles):
-        return None
+def _check_actions(playing: list[Role], steps: int) -> None:
+    if steps * sum(len(role.actions) for role in playing) > MAX_ACTIONS:
+        raise CapacityError(
+            f"{steps:,} steps on {len(playing):,} ranks are past the limit of {MAX_ACTIONS:,} actions. "
+            "Lower train.micro_batches; or train.epochs, since faults and jitter need every step played."
+        )
+
+
+def _planner(
+    role: Role, recipe: Recipe, conditions: Conditions, tables: CallTables, folds: bool
+) -> StepPlanner:
+    """Every rank makes the same collectives."""
     calls = Calls(Planner(), tables, conditions, proved=False)
-    forms = dict.fromkeys(_form(action, recipe) for action in first.actions if action.kind in _COLLECTIVES)
-    return FoldedPlanner.of([calls.spec(form, None) for form in forms], conditions)
+    actions = [action for action in role.actions if action.kind in _COLLECTIVES]
+    specs = [calls.spec(_form(action, recipe), None) for action in actions]
+    return StepPlanner(specs, any(action.kind == ALLREDUCE for action in actions), conditions, folds)
 
 
 def _form(action: Action, recipe: Recipe) -> Form:
@@ -122,7 +127,6 @@ class _Player:
         self._form = cache(partial(_form, recipe=recipe))
         self._loaders = [Loader(role) for role in roles]
         self._calls = Calls(planner, tables, conditions, proved=False)
-        self._reductions = sum(action.kind == ALLREDUCE for action in roles[0].actions)
         self.ledger = Ledger(self._calls, conditions, self._end, self._count, keep)
         self.marks = np.zeros((steps, len(roles), 4))
         self.network_bytes = 0
@@ -167,9 +171,4 @@ class _Player:
         assert call and call.plan
         if entry is call.entries[0]:
             self.network_bytes += int(call.plan.costs.network_traffic[1] * call.plan.schedule.copies)
-            first, operations = call.sequence == 1 and entry.form.name != SEND, len(call.plan.schedule)
-            if first and operations * self._reductions * _BYTES_AN_OPERATION > available_memory():
-                raise CapacityError(
-                    f"{self._reductions} buckets of {operations:,} operations each do not fit in "
-                    "memory. Raise train.bucket_size, or choose an algorithm with fewer messages."
-                )
+            doing(f"a training, at {call}")

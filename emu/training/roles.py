@@ -81,10 +81,16 @@ class Workload:
         )
         self._speedup = settings.bfloat16_speedup if recipe.storage == "bfloat16" else None
         self._gpu = cache(self._gpu_of)
+        self._first_of: dict[tuple[float, float | None], int] = {}
         self._before = {
             name: [0, *accumulate(getattr(layer, name) for layer in model.layers)]
             for name in ("parameters", "activations", "fixed", FORWARD, BACKWARD)
         }
+
+    def like(self, rank: int) -> int:
+        """The first rank whose work takes the same time."""
+        gpu = self._gpu(rank)
+        return self._first_of.setdefault((self.flops[rank], gpu and gpu.memory_bandwidth), rank)
 
     def total(self, name: str, layers: range) -> int:
         return self._before[name][layers.stop] - self._before[name][layers.start]

@@ -12,6 +12,7 @@ from emu.gpu.prices import gpu_of
 from emu.machine.model import Machine
 from emu.results import Training
 from emu.results.parts import LayerReport
+from emu.scenario.collectives import CallTables
 from emu.scenario.model import Point
 from emu.scenario.presets import PRESETS
 from emu.scenario.train import TrainSettings
@@ -133,12 +134,10 @@ def _unused_tables(point: Point, parallelism: str) -> list[str]:
     if parallelism != "sharded":
         unused = [name for name in _TABLES["sharded"] if name in point.tables.written]
         return [f'[{name}] changes nothing here: it needs parallelism = "sharded"' for name in unused]
-    settings = point.tables["allreduce"]
-    if settings.algorithm.name == settings.collective.default:
-        return []
-    return [
-        "allreduce.algorithm changes nothing here: sharded training uses [all_gather] and [reduce_scatter]"
-    ]
+    settings, usual = point.tables["allreduce"], CallTables({}, point.cluster.installed)["allreduce"]
+    unused = [key for key in ("algorithm", "size", "count") if getattr(settings, key) != getattr(usual, key)]
+    instead = "sharded training uses [all_gather] and [reduce_scatter]"
+    return [f"allreduce.{key} changes nothing here: {instead}" for key in unused]
 
 
 def _recipe(settings: TrainSettings, seed: int) -> Recipe:

@@ -6,6 +6,8 @@ dropped after it. Its gradient is summed and scattered, so that each rank update
 
 from __future__ import annotations
 
+from functools import cache
+
 from emu.training.data_parallel import check_fits, shares
 from emu.training.roles import (
     ALL_GATHER,
@@ -28,17 +30,20 @@ def roles(workload: Workload) -> list[Role]:
     order = _order(workload, prefetch)
     held = kept * recipe.parameter_bytes + _most_whole(workload, order) * recipe.item_bytes
     written = []
-    for rank, share in enumerate(shares(workload, held)):
-        actions = [
-            workload.work(each.kind, each.layers, len(share), rank)
-            if each.kind in (FORWARD, BACKWARD)
-            else each
+
+    @cache
+    def actions(samples: int, rank: int) -> list[Action]:
+        passes = [
+            workload.work(each.kind, each.layers, samples, rank) if each.kind in (FORWARD, BACKWARD) else each
             for each in order
         ]
-        actions.append(Action(UPDATE, everything, seconds=workload.update_seconds(kept, rank)))
+        return [*passes, Action(UPDATE, everything, seconds=workload.update_seconds(kept, rank))]
+
+    for rank, share in enumerate(shares(workload, held)):
+        own = actions(len(share), workload.like(rank))
         memory = held + workload.activation_bytes(everything, len(share))
         check_fits(workload, rank, len(share), memory, "more ranks")
-        written.append(Role(actions, everything, [share], 1, memory, workload.loading(len(share)), prefetch))
+        written.append(Role(own, everything, [share], 1, memory, workload.loading(len(share)), prefetch))
     return written
 
 
