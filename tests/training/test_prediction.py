@@ -6,13 +6,14 @@ from statistics import fmean
 import pytest
 
 import emu
+import emu.training.run
 from emu.gpu.prices import SUSTAINED
 from emu.machine.build import build
 from emu.reports.sentences import sentence
 from emu.scenario.model import Scenario
 from emu.timing.conditions import Conditions
 from emu.training import models
-from emu.training.folding import FoldedPlanner
+from emu.training.folding import folded_alike
 from emu.training.pipeline import ModelPipeline, Stage
 from emu.training.rehearsal import rehearse
 from emu.training.setup import set_up
@@ -251,8 +252,11 @@ def test_ranks_without_layers_are_not_what_limits_a_run():
     ],
 )
 def test_one_node_plays_for_all_that_are_alike(tmp_path, monkeypatch, cluster, parallelism, folds):
-    planned, of = [], FoldedPlanner.of
-    monkeypatch.setattr(FoldedPlanner, "of", lambda *given: planned.append(of(*given)) or planned[-1])
+    planned = []
+    monkeypatch.setattr(
+        "emu.training.step_plans.folded_alike",
+        lambda *given: planned.append(folded_alike(*given)) or planned[-1],
+    )
     table = write(tmp_path, HEADER + "a,57600000,1e8,10\n" * 3, "layers.csv")
     train = {"model": str(table), "batch_size": 360, "parallelism": parallelism}
     scenario = {"cluster": cluster, "train": train, "sweep": {"run.symmetry": ["auto", "off"]}}
@@ -262,3 +266,34 @@ def test_one_node_plays_for_all_that_are_alike(tmp_path, monkeypatch, cluster, p
     assert folded.time_s == pytest.approx(whole.time_s, rel=1e-3)
     for ours, theirs in zip(folded.per_rank, whole.per_rank, strict=True):
         assert ours["communication_s"] == pytest.approx(theirs["communication_s"], rel=1e-3)
+
+
+RAILS = {"name": "fat_tree", "nodes_per_switch": 2, "oversubscription": 2}
+
+
+@pytest.mark.parametrize(
+    ("cluster", "gather", "playing"),
+    [
+        ({"preset": "dgx_h100", "nodes": 6, "fabric": RAILS}, "nccl", 16),  # the small layer takes one rail
+        ({"nodes": 12, "ranks_per_node": 4, "fabric": RAILS}, "direct", 8),  # it alone would fold further
+        ({"nodes": 16, "ranks_per_node": 3}, "bruck", 3),
+        ({"nodes": 16, "ranks_per_node": 4}, "recursive_doubling", 64),  # an XOR beside the ring's shift
+    ],
+)
+def test_calls_that_fold_differently_share_what_they_can(tmp_path, monkeypatch, cluster, gather, playing):
+    seen, rehearse = [], emu.training.run.rehearse
+    monkeypatch.setattr("emu.training.run.rehearse", lambda *given: seen.append(rehearse(*given)) or seen[-1])
+    table = write(tmp_path, HEADER + "a,5760000,1e7,10\nb,960,1e5,10\n" * 2, "layers.csv")
+    train = {"model": str(table), "batch_size": 192, "parallelism": "sharded"}
+    scenario = {"cluster": cluster, "train": train, "all_gather": {"algorithm": gather}}
+    folded, whole = emu.predict(scenario | {"sweep": {"run.symmetry": ["auto", "off"]}}, workers=1)
+    assert sum(account.compute > 0 for account in seen[0].ledger.accounts) == playing
+    assert folded.time_s == pytest.approx(whole.time_s, rel=1e-3)
+    assert folded.communication_s > 0.2 * folded.time_s and folded.network_bytes == whole.network_bytes
+
+
+def test_a_step_that_would_not_fit_in_memory_is_refused_before_it_is_planned(monkeypatch):
+    monkeypatch.setattr("emu.training.step_plans.available_memory", lambda: 2**30)
+    monkeypatch.delattr("emu.training.step_plans.make_plan")
+    with pytest.raises(emu.CapacityError, match="equal shares"):
+        predict({"nodes": 1024}, model="gpt2", batch_size=1500)
