@@ -18,7 +18,7 @@ from emu.numerics.precision import Precision
 from emu.numerics.scaling import STATISTICS
 from emu.planning.folding import NearSymmetryError, NoSymmetryError, folded
 from emu.planning.plan import Plan, arithmetic
-from emu.planning.rounds import Rounds, steady
+from emu.planning.rounds import Rounds, shares_links, steady
 from emu.scenario.call_spec import CallSpec
 from emu.schedule.collectives import Goal
 from emu.schedule.layout import Layout
@@ -102,8 +102,10 @@ class Builder:
             return play(plan.costs, self.conditions.fork())
 
         rounds = Rounds(loop.rounds, self.choice.settled)
-        if loop.travels and (schedule := planned(2).schedule).symmetry:
-            rounds = rounds._replace(period=len(schedule.recorded))
+        if loop.travels:
+            costs = planned(2).costs
+            if costs.schedule.symmetry or shares_links(costs):
+                rounds = rounds._replace(period=len(costs.schedule.recorded))
         if found := steady(rounds, trial):
             return replace(plans[found.costs], extended=found)
         plans.clear()
@@ -189,7 +191,12 @@ class Builder:
         precision = self.spec.precision
         if len(schedule) > _QUICK:
             hand_back_large_arrays()
-        return price(schedule, self.machine, precision, _payload(schedule, precision, proof))
+        costs = price(schedule, self.machine, precision, _payload(schedule, precision, proof))
+        if schedule.rolled and schedule.rolled.longer_at.any():
+            longer = replace(schedule, count=schedule.count + (schedule.rolled.longer_at > 0))
+            payload = _payload(longer, precision, proof)
+            return replace(costs, longer=price(longer, self.machine, precision, payload, costs.delays.tariff))
+        return costs
 
 
 def _without(rolled: Costs, rounds: int) -> Costs:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emu.schedule.schedule import END, Loop
+from emu.timing.costs import Costs
 from emu.timing.events import ENDED
 from emu.timing.locality import ages
 from emu.timing.timeline import Timeline
@@ -31,7 +32,7 @@ class Rounds(NamedTuple):
 
     count: int  # type: ignore[assignment]
     settled: int  # the fewest in which every part of the pipeline meets every other
-    period: int = 1  # in a folded ring, the steps that take a block once past all the recorded ranks
+    period: int = 1  # in a ring, the steps that take a block once past all the recorded ranks
 
     def trials(self) -> Iterator[range]:
         """The rounds of three trials, again and again with more, while that costs less than it saves."""
@@ -56,6 +57,12 @@ def steady(rounds: Rounds, trial: Trial) -> Timeline | None:
         if _in_line(timelines, found.times) and _nothing_overtakes(found) and _stays(timelines):
             return found
     return None
+
+
+def shares_links(costs: Costs) -> bool:
+    """Messages that pass one another at first may meet once a delay has travelled all round a ring."""
+    links = costs.routes.resource[costs.routes.resource < costs.machine.network_links]
+    return bool(np.bincount(links).max(initial=0) > 1)
 
 
 def _like_loops(timeline: Timeline, rounds: int, kept: int) -> bool:

@@ -55,6 +55,7 @@ class Costs:
     local_latency: np.ndarray | None  # for each operation: a protocol's flight inside a node
     folding: Folding | None = None  # where the schedule's nodes stand for others
     lumps: Lumps | None = None
+    longer: Costs | None = None  # for the laps of a rolled ring whose blocks have one element more
 
     @cached_property
     def laps(self) -> Laps:
@@ -92,6 +93,8 @@ class Costs:
     def network_traffic(self) -> tuple[int, float]:
         """The number of the messages that leave their node, and their bytes."""
         messages, size = (self.of_messages(each) for each in (self.leaves_node, self.payload))
+        if self.longer and (rolled := self.schedule.rolled):
+            size += (self.longer.payload - self.payload) * rolled.longer_laps(self.schedule.network_sends)
         return int(messages.sum()), size.sum(where=self.leaves_node).item()
 
     def of_messages(self, amounts: np.ndarray) -> np.ndarray:

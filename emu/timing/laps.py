@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from emu.schedule.schedule import Schedule
-from emu.timing.events import LAPS, LENGTH, MESSAGES, ROW
+from emu.timing.events import LAPS, LENGTH, LONGER_AT, MESSAGES, ROW
 
 
 class Laps:
@@ -30,12 +30,14 @@ class Laps:
     @cached_property
     def table(self) -> np.ndarray:
         """As `Tables.lap`."""
-        table = np.zeros((self._ops if len(self._first) else 0, 4), np.int32)
+        table = np.zeros((self._ops if len(self._first) else 0, 5), np.int32)
         stop, sends = self._first + self._length, self._schedule.network_sends
         table[self._inside, ROW] = self._inside + np.repeat(self._first_row - stop, self._length)
         table[self._inside, LENGTH] = np.repeat(self._length, self._length)
         table[stop - 1, LAPS] = self._laps
         table[stop - 1, MESSAGES] = np.searchsorted(sends, stop) - np.searchsorted(sends, self._first)
+        if rolled := self._schedule.rolled:
+            table[self._inside, LONGER_AT] = rolled.longer_at[self._inside]
         return table
 
     def ops(self, rows: np.ndarray) -> np.ndarray:

@@ -59,7 +59,7 @@ class _Steps:
 
 def lumped(costs: Costs) -> Costs:
     """For a rolled schedule. It comes back as it is, if few of its lanes are alike."""
-    if not costs.on_rails or costs.schedule.unrolled < _FEWEST_LAPS * len(costs.schedule):
+    if not costs.on_rails or costs.longer or costs.schedule.unrolled < _FEWEST_LAPS * len(costs.schedule):
         return costs
     steps, routes, machine = _Steps(costs), costs.shared_routes, costs.machine
     lanes, queues = len(steps.firsts), len(routes) + machine.layout.ranks

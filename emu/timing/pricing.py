@@ -21,7 +21,13 @@ from emu.timing.locality import EIGHTHS, Locality, locality
 from emu.timing.tariff import Tariff, kernel_seconds, tariff_of
 
 
-def price(schedule: Schedule, machine: Machine, precision: Precision, payload: np.ndarray) -> Costs:
+def price(
+    schedule: Schedule,
+    machine: Machine,
+    precision: Precision,
+    payload: np.ndarray,
+    tariff: Tariff | None = None,
+) -> Costs:
     """`payload` has the bytes of each message between nodes."""
     kind, sends = schedule.kind, schedule.network_sends
     cluster_ranks = np.asarray(schedule.layout.cluster_ranks, np.int32)
@@ -33,7 +39,7 @@ def price(schedule: Schedule, machine: Machine, precision: Precision, payload: n
     role[np.isin(kind, (ops.RECEIVE, ops.RECEIVE_REDUCE, ops.WAIT, ops.BEGIN))] = TAKE
     role[sends] = TRANSMIT
 
-    tariff, where = tariff_of(schedule, machine, precision), None
+    tariff, where = tariff or tariff_of(schedule, machine, precision), None
     if not machine.inside.uniform:
         where = locality(schedule, machine, precision.work_bytes * schedule.fill)
     touched = bytes_touched(schedule, precision, tariff)

@@ -36,7 +36,8 @@ def empty_tables(machine: Machine, now: float, pools: bool) -> Tables:
         rated=np.empty(0, np.int32),
         heap_lane=np.empty(0, np.int32),
         heap_time=np.empty(0),
-        lap=np.empty((0, 4), np.int32),
+        lap=np.empty((0, 5), np.int32),
+        longer=np.empty(0, np.int8),
         core=np.full((ranks, 2), -1, np.int32),
         speed=np.ones(ranks),
         last_in_line=np.empty(0, np.int32),
@@ -75,6 +76,17 @@ def call_columns(costs: Costs, flows: np.ndarray | None) -> dict[str, np.ndarray
     }
 
 
+def rolled_columns(costs: Costs, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A call's columns, with what its laps need besides."""
+    assert costs.schedule.rolled
+    columns = columns | {"lap": costs.laps.table, "longer": costs.schedule.rolled.longer}
+    if costs.longer:
+        others = call_columns(costs.longer, None)
+        for name in ("seconds", "memory", "local_latency", "link_bytes", "latency"):
+            columns[name] = np.concatenate((lengthened(columns[name], len(costs.role)), others[name]))
+    return columns
+
+
 def _lanes(costs: Costs) -> np.ndarray:
     """The rows of a call's lanes before it starts. Each opens with a wait."""
     schedule = costs.schedule
@@ -88,7 +100,7 @@ def _lanes(costs: Costs) -> np.ndarray:
     return lane
 
 
-def longer(table: np.ndarray, rows: int) -> np.ndarray:
+def lengthened(table: np.ndarray, rows: int) -> np.ndarray:
     grown = np.empty((rows, *table.shape[1:]), table.dtype)
     grown[: len(table)] = table
     return grown

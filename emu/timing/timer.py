@@ -17,7 +17,7 @@ from emu.timing.costs import Costs
 from emu.timing.events import Tables, heap
 from emu.timing.events.lanes import PAUSED
 from emu.timing.events.links import touch
-from emu.timing.tables import call_columns, empty_tables, longer
+from emu.timing.tables import call_columns, empty_tables, lengthened, rolled_columns
 
 _KEPT_OPERATIONS = 20_000  # the rows of a call up to this size are kept, ready for its next time,
 _PLACES = 8  # with the way to each of so many places in the tables
@@ -98,7 +98,7 @@ class Timer:
             assert not (costs.schedule.rolled or len(self._arrays.lap)), "a rolled call is timed alone"
             self._copy(columns, rows)
         else:
-            self._borrow(columns | {"lap": costs.laps.table} if costs.schedule.rolled else columns, rows)
+            self._borrow(rolled_columns(costs, columns) if costs.schedule.rolled else columns, rows)
         self._arrays.when[rows] = self._arrays.held_by[rows] = -1
         if kept and jitter is None and len(kept.copies) < _PLACES:
             kept.copies[rows.start] = self._copies(columns, rows)
@@ -126,8 +126,8 @@ class Timer:
     def _borrow(self, columns: dict[str, np.ndarray], rows: slice) -> None:
         """Most timers see one call only, and a copy of it would double a large prediction's memory."""
         t, lanes = self._arrays, columns["lane"].copy()
-        results = {"when": longer(t.when, rows.stop), "held_by": longer(t.held_by, rows.stop)}
-        scratch = {name: longer(getattr(t, name), len(lanes)) for name in _LANE_TABLES}
+        results = {"when": lengthened(t.when, rows.stop), "held_by": lengthened(t.held_by, rows.stop)}
+        scratch = {name: lengthened(getattr(t, name), len(lanes)) for name in _LANE_TABLES}
         self._use(**columns | results | scratch | {"lane": lanes})
         self._borrowing = True
 
@@ -259,7 +259,9 @@ class Timer:
         """Make room for this many rows in these tables."""
         have = len(getattr(self._arrays, names[0]))
         if rows > have:
-            self._use(**{name: longer(getattr(self._arrays, name), max(rows, 2 * have)) for name in names})
+            self._use(
+                **{name: lengthened(getattr(self._arrays, name), max(rows, 2 * have)) for name in names}
+            )
 
     def _use(self, **tables: np.ndarray) -> None:
         self._arrays = self._arrays._replace(**tables)

@@ -112,6 +112,19 @@ def test_a_rolled_loop_takes_the_time_of_one_that_is_written_out(preset, nodes, 
     assert_alike(*both(cluster, collective, count=size * nodes * 2**18, algorithm=algorithm))
 
 
+@settings(max_examples=8, deadline=None, derandomize=True)
+@given(
+    st.integers(20, 44), st.sampled_from(["all_gather", "allreduce"]), st.sampled_from(["none", "openmpi"])
+)
+def test_a_ring_whose_messages_meet_keeps_every_round_and_element(nodes, collective, library):
+    """One element more in some blocks, or a delay that has gone all round, changes its time by per cents."""
+    fabric = TREE | {"nodes_per_switch": 4, "routing": "ecmp", "placement": "shuffled"}
+    cluster = {"nodes": nodes, "ranks_per_node": 8, "library": library, "fabric": fabric}
+    rolled, whole = both(cluster, collective, size="1 GiB", algorithm="ring")
+    assert rolled.time_s == whole.time_s
+    assert_alike(rolled, whole)
+
+
 def test_a_pipeline_that_is_never_steady_is_timed_whole_past_the_limit_of_operations(monkeypatch):
     cluster, algorithm = {"preset": "dgx_h100", "nodes": 12}, {"name": "nccl", "algorithm": "nvls_tree"}
     scenario = {"cluster": cluster, "allreduce": {"size": "1 GiB", "algorithm": algorithm}}

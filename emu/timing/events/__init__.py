@@ -28,6 +28,7 @@ class Tables(NamedTuple):
     heap_lane: Any  # at most one pending event per lane, ordered by time and then by lane
     heap_time: Any
     lap: Any  # per operation of a rolled call, which has its timer to itself; otherwise empty
+    longer: Any  # as `Rolled.longer`. For such laps, the costs go on with those of `Costs.longer`.
     core: Any  # per rank: the first and the last lane in its queue
     speed: Any  # per rank: how fast its core runs, normally 1
     last_in_line: Any  # per route: that of one pair's messages, or of one rank's work. Its lanes take turns.
@@ -58,11 +59,11 @@ WORK, GIVE, TRANSMIT, TAKE = range(4)
 NEW, WAITING, DUE, QUEUED, WORKING, STREAMING, FLOWING, DONE = range(8)  # its stages
 
 # Columns of lane. Four are rows: its present and last operation, its next message, and its call's first.
-# AT_CORE and IN_FLOW are the lane behind it in those queues.
-AT, LAST, MESSAGE, BASE, RANK, IS_MAIN, STAGE, AT_CORE, IN_FLOW, HEAP_AT, LAP = range(11)
+# AT_CORE and IN_FLOW are the lane behind it in those queues. SHIFT is how much further on its costs are.
+AT, LAST, MESSAGE, BASE, RANK, IS_MAIN, STAGE, AT_CORE, IN_FLOW, HEAP_AT, SHIFT, LAP = range(12)
 STARTED, WORKED, MOVED, ENDED = range(4)  # when; MOVED: a message set out, or arrived
-# Columns of lap. A later lap's row is ROW + LENGTH * lap. The other two are set where a lane's lap ends.
-ROW, LENGTH, LAPS, MESSAGES = range(4)
+# Columns of lap. A later lap's row is ROW + LENGTH * lap. The last two are set where a lane's lap ends.
+ROW, LENGTH, LONGER_AT, LAPS, MESSAGES = range(5)
 HEAD, TAIL = range(2)  # core
 SEEN, BOTTLENECK, HOLDER, LEADER, FIRST_HOP, END_HOP, IS_RATED = range(7)  # flow
 LEFT, SPEED, SINCE, RATE, OFFER, LEAD = range(6)  # motion. Its bytes move at SPEED, which is RATE rounded.

@@ -23,6 +23,7 @@ from emu.timing.events import (
     LAPS,
     LAST,
     LENGTH,
+    LONGER_AT,
     MESSAGE,
     MESSAGES,
     MOVED,
@@ -30,6 +31,7 @@ from emu.timing.events import (
     QUEUED,
     RANK,
     ROW,
+    SHIFT,
     STAGE,
     STARTED,
     STREAMING,
@@ -75,7 +77,7 @@ def step(t: Tables, n: int) -> int:
     lane, when, now = t.lane, t.when, t.now[0]
     i, stage, lap = lane[n, AT], lane[n, STAGE], lane[n, LAP]
     while True:
-        role, row = t.role[i], row_of(t, i, lap)
+        role, row, priced = t.role[i], row_of(t, i, lap), i + lane[n, SHIFT]
         if stage == NEW and role == TAKE:
             if when[row, MOVED] < 0:
                 lane[n, STAGE] = WAITING
@@ -85,11 +87,11 @@ def step(t: Tables, n: int) -> int:
                 schedule(t, n, when[row, MOVED])
                 return -1
         if stage <= DUE:
-            if holds_core(t, i):
+            if holds_core(t, priced):
                 ask_for_core(t, n)
                 return -1
             when[row, STARTED] = now
-        if stage <= WORKING and t.memory[i] > 0:
+        if stage <= WORKING and t.memory[priced] > 0:
             stream(t, n)
             return -1
         if stage == FLOWING:
@@ -102,8 +104,8 @@ def step(t: Tables, n: int) -> int:
                 t.held_by[row, 0] = stop_flow(t, n)
                 behind = leave_line(t, t.work_flow[i], n)
                 if behind >= 0:
-                    start_flow(t, behind, t.work_flow[i], t.memory[lane[behind, AT]])
-            if stage > DUE and holds_core(t, i):
+                    start_flow(t, behind, t.work_flow[i], t.memory[lane[behind, AT] + lane[behind, SHIFT]])
+            if stage > DUE and holds_core(t, priced):
                 behind = t.core[lane[n, RANK], HEAD] = lane[n, AT_CORE]
                 if behind >= 0:
                     start_work(t, behind)
@@ -115,7 +117,9 @@ def step(t: Tables, n: int) -> int:
                 return -1
         lane[n, STAGE], when[row, ENDED] = DONE, now
         if role == GIVE or role == TRANSMIT:  # noqa: SIM109
-            flight = t.latency[lane[n, MESSAGE]] if role == TRANSMIT else t.local_latency[i]
+            flight = (
+                t.latency[lane[n, MESSAGE] + lane[n, SHIFT]] if role == TRANSMIT else t.local_latency[priced]
+            )
             base, taker = lane[n, BASE], t.match[i]
             while taker >= 0 and t.role[base + taker] == TAKE:
                 arrive(t, base, taker, lap, now + flight)
@@ -131,6 +135,9 @@ def step(t: Tables, n: int) -> int:
                 i -= t.lap[i, LENGTH]
         i, stage = i + 1, NEW
         lane[n, AT] = i
+        if len(t.longer) > 1:
+            at = t.lap[i, LONGER_AT]
+            lane[n, SHIFT] = len(t.lap) if at and t.longer[at + lap] else 0
 
 
 def row_of(t: Tables, i: int, lap: int) -> int:
@@ -166,23 +173,24 @@ def ask_for_core(t: Tables, n: int) -> None:
 def start_work(t: Tables, n: int) -> None:
     i, speed = t.lane[n, AT], t.speed[t.lane[n, RANK]]
     t.when[row_of(t, i, t.lane[n, LAP]), STARTED] = t.now[0]
-    if t.seconds[i] == 0 and speed > 0:
+    seconds = t.seconds[i + t.lane[n, SHIFT]]
+    if seconds == 0 and speed > 0:
         stream(t, n)
     else:
         t.lane[n, STAGE] = WORKING
-        schedule(t, n, t.now[0] + t.seconds[i] / speed if speed > 0 else inf)
+        schedule(t, n, t.now[0] + seconds / speed if speed > 0 else inf)
 
 
 def stream(t: Tables, n: int) -> None:
     i, t.lane[n, STAGE] = t.lane[n, AT], STREAMING
     if join_line(t, t.work_flow[i], n):
-        start_flow(t, n, t.work_flow[i], t.memory[i])
+        start_flow(t, n, t.work_flow[i], t.memory[i + t.lane[n, SHIFT]])
 
 
 def start_message(t: Tables, n: int) -> None:
     message = t.lane[n, MESSAGE]
     t.when[row_of(t, t.lane[n, AT], t.lane[n, LAP]), MOVED] = t.now[0]
-    start_flow(t, n, t.message_flow[message], t.link_bytes[message])
+    start_flow(t, n, t.message_flow[message], t.link_bytes[message + t.lane[n, SHIFT]])
 
 
 def join_line(t: Tables, route: int, n: int) -> bool:
