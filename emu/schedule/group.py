@@ -95,9 +95,7 @@ class Group(Subgroups):
         me, lane, number, site, nic = self._me, self._lane, recorder.tag(tag), recorder.site(), self._nic
         if isinstance(sent, Blocks) and isinstance(received, Blocks):
             if _is_ring(sent, to, received, source):
-                rounds = recorder.rounds_of(Loop(len(sent), travels=True))
-                kept = slice(recorder.roll(len(recorder.rows), 4, rounds, in_a_lap=2))  # lanes take turns
-                sent, received = sent[kept], received[kept]
+                sent, received = _steps_to_write(recorder, sent, received)
             used = np.count_nonzero(sent.counts) + np.count_nonzero(received.counts)
             recorder.make_room(me, int(used))
             rows = np.empty((len(sent), 2, WIDTH), np.int64)
@@ -311,6 +309,22 @@ def _is_ring(sent: Blocks, to: Peers, received: Blocks, source: Peers) -> bool:
         return False
     return all(
         0 < blocks.counts.max() <= (1 + NEGLIGIBLE) * blocks.counts.min() for blocks in (sent, received)
+    )
+
+
+def _steps_to_write(recorder: Recorder, sent: Blocks, received: Blocks) -> tuple[Blocks, Blocks]:
+    """Of a ring. Its lanes take turns, so a lap has two steps. That lap gets the shortest of the lengths."""
+    rounds = recorder.rounds_of(Loop(len(sent), travels=True))
+    counts = np.stack((sent.counts[:rounds], received.counts[:rounds]), axis=1)
+    in_laps = counts[: (rounds - 1) // 2 * 2].reshape(-1, 4)
+    shortest = counts.min()
+    kept = recorder.roll(len(recorder.rows), 4, rounds, 2, in_laps - shortest)
+    if kept < rounds:
+        counts[rounds - kept : rounds - kept + 2] = shortest
+    steps = slice(rounds - kept, rounds)
+    return (
+        Blocks(sent.whole, sent.starts[steps], counts[steps, 0]),
+        Blocks(received.whole, received.starts[steps], counts[steps, 1]),
     )
 
 

@@ -153,14 +153,27 @@ class Recorder:
             return 1
         return loop.rounds - self.skipped if loop.rounds > self.skipped else loop.rounds
 
-    def roll(self, first_row: int, operations: int, rounds: int, in_a_lap: int = 1) -> int:
-        """Let so many operations from that row on stand for a loop's laps. Return the rounds to write."""
+    def roll(
+        self,
+        first_row: int,
+        operations: int,
+        rounds: int,
+        in_a_lap: int = 1,
+        longer: np.ndarray | None = None,
+    ) -> int:
+        """Let so many operations from that row on stand for a loop's laps. Return the rounds to write.
+
+        `longer` has a row for each lap: by how many elements each operation is longer there.
+        """
         first, laps = self._stored + first_row // WIDTH, (rounds - 1) // in_a_lap
         if self._bodies and self._bodies[-1].stop > first:  # a loop within a loop
             raise NotRolledError
         if not self._rolls or laps < FEWEST_LAPS:
             return rounds
-        self._bodies.append(Body(first, first + operations, laps, in_a_lap))
+        if longer is not None and longer.max() > 1:
+            raise NotRolledError
+        uneven = longer.T.astype(bool).tobytes() if longer is not None and longer.any() else b""
+        self._bodies.append(Body(first, first + operations, laps, in_a_lap, uneven))
         self._repeats += (laps - 1) * operations
         return rounds - (laps - 1) * in_a_lap
 

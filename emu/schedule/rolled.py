@@ -21,6 +21,7 @@ class Body(NamedTuple):
     stop: int
     laps: int
     rounds: int  # of the loop, in one lap
+    longer: bytes = b""  # for each operation and then each lap: whether it has one element more there
 
 
 class Rolled(NamedTuple):
@@ -29,15 +30,30 @@ class Rolled(NamedTuple):
     body: np.ndarray  # for each operation, counted from 1. Body 0 has those that run once.
     laps: np.ndarray  # for each body
     rounds: np.ndarray
+    longer: np.ndarray  # that of all bodies, after one that is unused
+    longer_at: np.ndarray  # for each operation, where its laps begin there; or 0
 
     @classmethod
     def of(cls, bodies: list[Body], written: np.ndarray) -> Rolled:
-        first, stop, laps, rounds = np.array([Body(0, 0, 1, 1), *bodies]).T
-        steps, body = np.zeros((2, len(written)), np.int32)
+        first, stop, laps, rounds = np.array([each[:4] for each in (Body(0, 0, 1, 1), *bodies)]).T
+        steps, body, longer_at = np.zeros((3, len(written)), np.int32)
         steps[first] = np.arange(len(first))
         steps[stop] -= np.arange(len(first))
         body[written] = np.cumsum(steps)
-        return cls(body, laps, rounds)
+        longer = bytearray(1)
+        for each in (each for each in bodies if each.longer):
+            longer_at[written[each.first : each.stop]] = range(
+                len(longer), len(longer) + len(each.longer), each.laps
+            )
+            longer += each.longer
+        return cls(body, laps, rounds, np.frombuffer(longer, np.int8), longer_at)
+
+    def longer_laps(self, ops: np.ndarray) -> np.ndarray:
+        """In how many laps each of these has one element more."""
+        first, before = self.longer_at[ops], np.cumsum(self.longer, dtype=np.int32)
+        return np.where(
+            first, before[first - 1 + (first > 0) * self.laps[self.body[ops]]] - before[first - 1], 0
+        )
 
     def without(self, rounds: int) -> Rolled:
         """Each loop that has more loses so many rounds."""
