@@ -67,7 +67,7 @@ def tune(
         asked = replace(spec, precision=precision)
         if limit and ranking and _out_of_reach(asked, conditions, entrants[0], limit):
             continue
-        standings = compete(context_for(asked, conditions), entrants, budget)
+        standings = compete(context_for(asked, conditions), entrants, budget, places=2)  # with the runner-up
         warnings |= dict.fromkeys(standings.warnings(f"To widen it, add --budget {10 * budget}."))
         enough = 0
         for seconds, algorithm, choice in standings.ranking:

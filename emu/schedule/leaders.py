@@ -35,6 +35,7 @@ class Leaders:
         self._order: Sequence[int] = range(layout.ranks)
         if placed:
             self._order = tuple(np.lexsort((*layout.places[::-1], layout.node_of)).tolist())
+        self._latest: tuple[int, tuple[int, ...]] = -1, ()
         self._across: list[tuple[int, ...]] = []  # only if the leaders' positions differ between nodes
         if self._spread and (layout.cluster or len(set(layout.sizes)) > 1):
             self._across = list(zip(*map(self._of_node, range(layout.nodes)), strict=True))
@@ -43,8 +44,13 @@ class Leaders:
         return self._order[self._first[node] : self._first[node + 1]]
 
     def _of_node(self, node: int) -> tuple[int, ...]:
-        ranks = self._ranks(node)
-        return tuple(ranks[self.position(number, len(ranks))] for number in range(self.count))
+        if self._latest[0] != node:  # each of its ranks asks in turn
+            ranks = self._ranks(node)
+            self._latest = (
+                node,
+                tuple(ranks[self.position(number, len(ranks))] for number in range(self.count)),
+            )
+        return self._latest[1]
 
     def node_of(self, rank: int) -> int:
         return bisect_right(self._first, rank) - 1

@@ -28,8 +28,10 @@ def _round_the_ring(group: Group, blocks: Blocks, first: int, reduce: bool) -> N
         raise ValueError(f"a group of {size} needs {size} blocks, not {len(blocks)}")
     right, left = (group.rank + 1) % size, (group.rank - 1) % size
     if size <= _FEW:
+        views, receive = list(blocks), group.receive_reduce if reduce else group.receive
         for step in range(first, first - size + 1, -1):
-            group.exchange(blocks[step % size], right, blocks[(step - 1) % size], left, reduce=reduce)
+            group.send(views[step % size], right)
+            receive(views[(step - 1) % size], left)
         return
     sent = (first - np.arange(size - 1)) % size  # each step passes on what the last one received
     group.exchange(blocks[sent], right, blocks[(sent - 1) % size], left, reduce=reduce)

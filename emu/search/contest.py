@@ -41,8 +41,11 @@ class Standings:
         )
 
 
-def compete(context: Context, given: Sequence[Algorithm], budget: int = BUDGET) -> Standings:
-    """`auto` among the given stands for every built-in algorithm that suits the machine."""
+def compete(context: Context, given: Sequence[Algorithm], budget: int = BUDGET, places: int = 1) -> Standings:
+    """`auto` among the given stands for every built-in algorithm that suits the machine.
+
+    A large entrant is left out as soon as it is clear that it cannot take one of the first `places`.
+    """
     collective, named = context.goal.collective.name, [each for each in given if each.spelling != "auto"]
     every = (Algorithm.of(name, collective) for name in names(collective) if len(named) < len(given))
     entrants = list(dict.fromkeys([*named, *(each for each in every if each.suits(context))]))
@@ -56,7 +59,7 @@ def compete(context: Context, given: Sequence[Algorithm], budget: int = BUDGET) 
     for entrant in entrants:  # the small ones first, so that a huge one cannot spend the whole budget
         search.time(entrant, search.small)
     for entrant in list(search.too_large):
-        search.time(entrant, beat=search.fastest)
+        search.time(entrant, beat=search.place(places))
 
     finalists, untuned = dict.fromkeys(entrants), []
     # Those that are cheap to time are tuned first: what they reach saves trials of the dear ones.

@@ -49,7 +49,12 @@ class Search(Generic[Candidate]):
 
     @property
     def fastest(self) -> float:
-        return min((timed.seconds for timed in self.timed.values()), default=inf)
+        return self.place(1)
+
+    def place(self, number: int) -> float:
+        """The time that a candidate must beat to be among so many fastest."""
+        times = sorted(timed.seconds for timed in self.timed.values())
+        return times[number - 1] if len(times) >= number else inf
 
     def time(self, candidate: Candidate, limit: int | None = None, beat: float = inf) -> float:
         """Infinite if it was not timed: it has over `limit` operations, or a bound shows it cannot `beat`."""

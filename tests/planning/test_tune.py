@@ -94,3 +94,10 @@ def test_on_a_large_cluster_a_rough_fold_rules_candidates_out_and_gives_no_time(
     (exact,) = emu.predict({"cluster": cluster, "allreduce": table, "run": {"symmetry": "off"}})
     assert tuned.rivals[0]["time_s"] == pytest.approx(exact.time_s, rel=1e-9)
     assert tuned.rivals[0]["time_s"] < tuned.rivals[1]["time_s"] / 2
+
+
+def test_the_runner_up_is_timed_even_if_it_is_large_and_cannot_win():
+    call = {"algorithm": ["rabenseifner", "direct"], "size": "16 KiB"}
+    cluster = {"nodes": 512, "message_overhead": "10 us"}
+    (row,) = emu.tune({"cluster": cluster, "allreduce": call}, budget=20_000)
+    assert row.algorithm == "rabenseifner" and "direct" in {rival["algorithm"] for rival in row.rivals}
