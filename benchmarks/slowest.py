@@ -1,7 +1,7 @@
 """Ordinary requests, each on a usual cluster and on one ten times as large. Prints the ten slowest.
 
 Every command meets every kind of node, and the collectives, libraries, fabrics and sizes are dealt out by a
-seed. Give another seed for other requests, and then a number to stop after so many.
+seed. Give another seed for other requests, and then the numbers of some requests to run those alone.
 """
 
 import os
@@ -99,20 +99,26 @@ def sized(cluster: dict, fabric: dict, times: int) -> dict:
     return cluster | {"nodes": cluster["nodes"] * times} | ({"fabric": fabric} if fabric else {})
 
 
+def shown(cost: Cost, small: float) -> str:
+    if cost.seconds == inf:
+        return f"over {MOST_SECONDS} s"
+    refused = ", refused" if cost.refused else ""
+    return f"{cost.seconds:.1f} s ({cost.seconds / small:.0f} x), {cost.gigabytes:.1f} GB{refused}"
+
+
 if __name__ == "__main__":
-    seed, most = [*map(int, sys.argv[1:]), *(0, None)[len(sys.argv) - 1 :]]
+    seed, *chosen = map(int, sys.argv[1:] or [0])
     predict = ["-m", "emu", "predict"]
-    cost(predict, {"cluster": {"preset": "archer2", "nodes": 3}, "all_to_all": {}})  # compiles the loops
+    for command in ("predict", "check"):  # these compile the loops
+        cost(["-m", "emu", command], {"cluster": {"preset": "archer2", "nodes": 3}, "all_to_all": {}})
     small = min(cost(predict, {"cluster": {"nodes": 2}}).seconds for _ in range(3))
     lines = []
-    for name, words, both in list(requests(seed))[:most]:
+    for number, (name, words, both) in enumerate(requests(seed)):
+        if chosen and number not in chosen:
+            continue
         usual, large = (cost(words, tables) for tables in both)
-        shown = [
-            f"over {MOST_SECONDS} s" if each.seconds == inf else f"{each.seconds / small:.0f} x"
-            for each in (usual, large)
-        ]
-        line = f"{name}: {shown[0]}; on ten times the nodes {shown[1]}, {large.gigabytes:.1f} GB"
-        lines.append((max(usual.seconds, large.seconds), line + (" (refused)" if large.refused else "")))
-        print(lines[-1][1], file=sys.stderr, flush=True)
-    print(f"The ten slowest of {len(lines)}, in CPU time over that of a two-node prediction ({small:.2f} s):")
+        line = f"{number}. {name}: {shown(usual, small)}; on ten times the nodes {shown(large, small)}"
+        lines.append((max(usual.seconds, large.seconds), line))
+        print(line, file=sys.stderr, flush=True)
+    print(f"The ten slowest of {len(lines)}, in CPU time; a two-node prediction takes {small:.2f} s:")
     print(*(line for _, line in sorted(lines, reverse=True)[:10]), sep="\n")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -28,7 +29,8 @@ Writer = Callable[..., None]
 MAX_OPERATIONS, MAX_PROVED_OPERATIONS = 40_000_000, 20_000_000
 _ALWAYS_AFFORDED = 100_000  # operations: a few megabytes, and asking the system is slow
 _SAMPLED_FROM = 32  # ranks
-_SAMPLING_MARGIN = 1.2
+_FEW_SAMPLES, _SAMPLING_MARGIN = 24, 1.2
+_WORTH_SAMPLING = 5_000_000  # operations: so many take seconds and a gigabyte, so a larger sample comes first
 _GOLDEN = 0.6180339887  # its multiples fall evenly, and in step with no size of node
 
 
@@ -59,8 +61,10 @@ def record(
     if symmetry:
         ranks = [rank for node in sorted(symmetry.nodes[:, 0].tolist()) for rank in layout.ranks_of(node)]
     if len(ranks) >= _SAMPLED_FROM:  # refuse a hopeless schedule before it has filled the memory
-        trial = Recorder(layout, False, 3 * limit // len(ranks), skipped, rolls)
-        operations = _sampled(write, trial, goal, statistics, ranks)
+        trial = partial(Recorder, layout, False, skipped=skipped, rolls=rolls)
+        operations = _sampled(write, trial(3 * limit // len(ranks)), goal, statistics, ranks, _FEW_SAMPLES)
+        if _WORTH_SAMPLING < operations <= _SAMPLING_MARGIN * most(operations):
+            operations = _sampled(write, trial(), goal, statistics, ranks, len(ranks))
         if operations > _SAMPLING_MARGIN * most(operations):
             raise _too_large(f"over {operations:,}", most(operations))
     call = _Recording(write, Recorder(layout, sites, skipped=skipped, rolls=rolls), goal, statistics, ranks)
@@ -77,14 +81,18 @@ def record(
 
 def usual_operations(write: Writer, layout: Layout, goal: Goal) -> int:
     """About how many `record` would give, and rather fewer, found from a few ranks."""
-    return _sampled(write, Recorder(layout, False), goal, 0, range(layout.ranks))
+    return _sampled(write, Recorder(layout, False), goal, 0, range(layout.ranks), _FEW_SAMPLES)
 
 
-def _sampled(write: Writer, recorder: Recorder, goal: Goal, statistics: int, ranks: Sequence[int]) -> int:
-    spots = np.arange(1, min(max(len(ranks) // 64, 3), 24) + 1) * _GOLDEN % 1
+def _sampled(
+    write: Writer, recorder: Recorder, goal: Goal, statistics: int, ranks: Sequence[int], most_samples: int
+) -> int:
+    """The operations of all `ranks`, judged by at most one in 64."""
+    spots = np.arange(1, min(max(len(ranks) // 64, 3), most_samples) + 1) * _GOLDEN % 1
     sample = [ranks[at] for at in sorted({int(spot * len(ranks)) for spot in spots})]
     counts = sorted(map(_Recording(write, recorder, goal, statistics, sample).at_least, sample))
-    usual = counts[: max(2 * len(sample) // 3, 1)]  # a root or a leader has more
+    # A root or a leader has more. A small sample cannot tell how rare they are.
+    usual = counts[: max(2 * len(sample) // 3, len(sample) - _FEW_SAMPLES // 3, 1)]
     return sum(usual) * len(ranks) // len(usual)
 
 

@@ -1,11 +1,11 @@
-"""A loop that is recorded in bulk gives the schedule that its steps would write one by one."""
+"""Loops that are recorded in bulk, and schedules that are refused before they are recorded."""
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from emu.errors import ScenarioError
+from emu.errors import CapacityError, ScenarioError
 from emu.schedule.collectives import COLLECTIVES, Goal
 from emu.schedule.layout import Layout
 from emu.schedule.recorder import COLUMNS
@@ -53,3 +53,21 @@ def test_blocks_of_other_lengths_are_not_copied():
 
     with pytest.raises(ScenarioError, match="as long as"):
         recorded(write, 4)
+
+
+@pytest.mark.parametrize(("busy", "refused"), [(range(0, 8192, 4), True), ([0, 5062], False)])
+def test_many_busy_ranks_are_refused_from_a_sample_but_a_few_are_not(monkeypatch, busy, refused):
+    monkeypatch.setattr("emu.schedule.recording._WORTH_SAMPLING", 0)
+    layout, goal, asked = Layout.of([8] * 1024), Goal(COLLECTIVES["allreduce"], 8192, 1000), []
+
+    def write(world, data):
+        asked.append(world.rank)
+        if world.rank in busy:
+            world.copy(world.scratch(1000).split(1000), data.split(1000))
+
+    if refused:
+        with pytest.raises(CapacityError, match="needs over"):
+            record(write, layout, goal, limit=60_000)
+        assert len(asked) < 200
+    else:
+        assert len(record(write, layout, goal, limit=30_000)) == 3 * 8192 + 2000
