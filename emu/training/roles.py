@@ -90,7 +90,7 @@ class Workload:
     def like(self, rank: int) -> int:
         """The first rank whose work takes the same time."""
         gpu = self._gpu(rank)
-        return self._first_of.setdefault((self.flops[rank], gpu and gpu.memory_bandwidth), rank)
+        return self._first_of.setdefault((self.flops[rank], gpu.memory_bandwidth if gpu else None), rank)
 
     def total(self, name: str, layers: range) -> int:
         return self._before[name][layers.stop] - self._before[name][layers.start]
