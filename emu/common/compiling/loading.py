@@ -1,7 +1,4 @@
-"""Gives a loop that is written once, in plain Python, as machine code, and keeps that code on disk.
-
-Such a loop takes only numbers, arrays and named tuples of arrays. It allocates nothing.
-It calls functions by their bare names, and takes them and its constants from its own folder.
+"""Keeps machine code on disk, and loads it.
 
 Numba only makes the code. Its own cache would need all of Numba loaded, which takes as long as a command.
 """
@@ -18,8 +15,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from emu.common.compiling.arguments import kind_of, pack
 from emu.common.host import user_cache
 from emu.common.textfiles import write_bytes
 from emu.errors import ScenarioError
@@ -50,7 +46,7 @@ def run_compiled(loop: Loop, *arguments: Any) -> Any:
 
 def compiled(loop: Loop, *examples: Any, **options: Any) -> Loop:
     """For arguments of these types, which it takes as `pack` returns them. `options` are Numba's."""
-    key = (loop, kinds := tuple(map(_kind, examples)))
+    key = (loop, kinds := tuple(map(kind_of, examples)))
     if key not in _loaded:
         from llvmlite import binding as llvm
 
@@ -61,7 +57,7 @@ def compiled(loop: Loop, *examples: Any, **options: Any) -> Loop:
 
         def make() -> bytes:
             _say("compiling its inner loops, which takes some seconds the first time")
-            from emu.common.machine_code import machine_code
+            from emu.common.compiling.machine_code import machine_code
 
             return machine_code(loop, examples, options, target)
 
@@ -78,33 +74,6 @@ def _built_in(name: str, engine: Any) -> Loop:
     prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     new = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
     return new(ctypes.addressof(definition), (definition, engine), None)  # which so keeps both alive
-
-
-def pack(argument: Any) -> Any:
-    """Arrays become bytes in Numba's layout, with no owners: the caller keeps the arrays alive."""
-    if isinstance(argument, tuple):
-        return b"".join(map(pack, argument))
-    if not isinstance(argument, np.ndarray):
-        return argument
-    words = (0, 0, argument.size, argument.itemsize, argument.ctypes.data, *argument.shape, *argument.strides)
-    return np.array(words, np.intp).tobytes()
-
-
-def are_tables(argument: Any) -> bool:
-    """A named tuple with `are_tables` makes promises, for much faster code. Its arrays are contiguous,
-    keep their widths and do not overlap, and the loop reaches only single cells, counted from the start."""
-    return getattr(argument, "are_tables", False)
-
-
-def _kind(argument: Any) -> Hashable:
-    if are_tables(argument):
-        return tuple((_kind(table), table.shape[1:]) for table in argument)
-    if isinstance(argument, tuple):
-        return tuple(map(_kind, argument))
-    if isinstance(argument, np.ndarray):
-        order = "C" if argument.flags.c_contiguous else "F" if argument.flags.f_contiguous else "any"
-        return argument.dtype.str, argument.ndim, order
-    return np.dtype(type(argument)).name
 
 
 @cache
@@ -135,14 +104,13 @@ def _place(loop: Loop) -> tuple[Path, str, bytes]:
     """The folder, which is where Numba would look; the start of its files' names; and their first bytes."""
     source = Path(loop.__code__.co_filename)
     usual = source.parent / "__pycache__" if os.access(source.parent, os.W_OK) else user_cache()
-    stamp = _digest(source.parent)
+    stamp = _digest(source.parent) + _digest(Path(__file__).parent)
     return Path(os.environ.get("NUMBA_CACHE_DIR") or usual), f"{source.stem}.{loop.__name__}", stamp
 
 
 @cache
 def _digest(folder: Path) -> bytes:
     sources = sorted(folder.glob("[!.]*.py"))  # an editor's hidden locks may lead nowhere
-    sources += [Path(__file__), *map(Path(__file__).with_name, ("machine_code.py", "table_type.py"))]
     return sha256(b"".join(source.read_bytes() for source in sources)).digest()
 
 

@@ -12,8 +12,8 @@ import numba
 from llvmlite import binding as llvm
 from llvmlite import ir
 
-from emu.common.compiling import are_tables
-from emu.common.table_type import type_of_tables
+from emu.common.compiling.arguments import are_tables
+from emu.common.compiling.table_type import type_of_tables
 
 # A loop allocates nothing, so counting references to its arrays would be pure cost.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
