@@ -16,6 +16,7 @@ from torch import nn
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.pipelining import PipelineStage, ScheduleInterleaved1F1B
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
 row = SimpleNamespace(**json.loads(sys.argv[1]))
@@ -23,6 +24,8 @@ GATED = row.mlp == "gated"  # as Llama, with RMSNorm and rotary positions; else 
 LENGTH = row.seq_len // row.cp // row.tp  # of a sample's part on one rank
 Norm = nn.RMSNorm if GATED else nn.LayerNorm
 Linear = partial(nn.Linear, bias=False)
+# The kernel of attention that the source ran. torch's efficient one stands for the first FlashAttention.
+KERNELS = {"llm-foundry": SDPBackend.EFFICIENT_ATTENTION, "dgxc": SDPBackend.CUDNN_ATTENTION}
 
 
 def gather(x):
@@ -71,7 +74,8 @@ def attend(query, key, value):
     if GATED:
         query, key = rotated(query), rotated(key)
     operands = (x.permute(1, 2, 0, 3) for x in (query, key, value))
-    seen = functional.scaled_dot_product_attention(*operands, is_causal=True, enable_gqa=True)
+    with sdpa_kernel(KERNELS.get(row.source, SDPBackend.FLASH_ATTENTION)):
+        seen = functional.scaled_dot_product_attention(*operands, is_causal=True, enable_gqa=True)
     seen = seen.permute(2, 0, 1, 3)
     if row.cp > 1:
         seen = Moved.apply(seen.unflatten(0, (row.cp, -1)), exchange, exchange).movedim(0, 2)
@@ -129,6 +133,7 @@ def stage(number, stages):
     policy = MixedPrecisionPolicy(torch.bfloat16, torch.float32 if row.grad_dtype == "fp32" else None)
     reshards = row.sharding in ("full", "hybrid")
     for block in blocks:
+        block.forward = torch.compile(block.forward, disable=not row.compile)
         fully_shard(block, mesh=shards, mp_policy=policy, reshard_after_forward=reshards)
     fully_shard(model, mesh=shards, mp_policy=policy)
     return model.to_empty(device="cuda")

@@ -14,7 +14,7 @@ from statistics import median, quantiles
 from typing import Any
 
 import emu
-from emu.gpu.prices import SUSTAINED
+from emu.gpu.prices import SPREAD, SUSTAINED, slowest
 
 SCRIPT = Path(__file__).with_name("training_script.py")
 UNPUBLISHED = "H100-500W"  # its peak is taken to be a full H100's
@@ -69,7 +69,7 @@ def predict(row: Row) -> dict[str, float]:
 
 
 def seconds_at_peak(row: Row) -> float:
-    """Of one GPU's products in a step. They are the part of it that `SUSTAINED` scales."""
+    """Of one GPU's products in a step. They are the part of it that `SPREAD` scales."""
     width, down = row["hidden"], row["hidden"] * row["ffn"]
     weights = 2 * width * row["head_dim"] * (row["heads"] + row["kv_heads"]) + down * (
         2 + (row["mlp"] == "gated")
@@ -81,20 +81,21 @@ def seconds_at_peak(row: Row) -> float:
     return tokens * (row["layers"] * layer + 6 * width * row["vocab"]) / peak
 
 
-def error(row: Row, sustained: float) -> float:
-    seconds = row["predicted"] + seconds_at_peak(row) * (1 / sustained - 1 / SUSTAINED)
+def error(row: Row, spread: float) -> float:
+    slower = slowest(row["gpus"], spread) - slowest(row["gpus"])
+    seconds = row["predicted"] + seconds_at_peak(row) / SUSTAINED * slower
     return seconds / float(row["step_s"]) - 1
 
 
 def fit(rows: list[Row]) -> float:
     """Each source counts the same, however many rows it has."""
     weight = Counter(row["source"] for row in rows)
-    shares = [percent / 100 for percent in range(50, 101)]
+    shares = [percent / 100 for percent in range(31)]
     return min(shares, key=lambda share: sum(abs(error(row, share)) / weight[row["source"]] for row in rows))
 
 
 def summary(name: str, rows: list[Row]) -> str:
-    errors, shipped = [row["held_out"] for row in rows], [error(row, SUSTAINED) for row in rows]
+    errors, shipped = [row["held_out"] for row in rows], [error(row, SPREAD) for row in rows]
     medians = " | ".join(f"{median(map(abs, each)):.1%}" for each in (errors, shipped))
     return f"| {name} | {len(rows)} | {min(errors):+.0%} to {max(errors):+.0%} | {medians} |"
 
@@ -111,7 +112,7 @@ def report(rows: list[Row]) -> None:
     print(summary(f"All but the {UNPUBLISHED}", known))
     low, *_, high = quantiles((1 / (1 + row["held_out"]) for row in known), n=20)
     print(f"\nNine steps in ten took {low:.2f} to {high:.2f} times the prediction.")
-    print(f"All sources together give SUSTAINED = {fit(known)}; emu/gpu/prices.py has {SUSTAINED}.")
+    print(f"All sources together give SPREAD = {fit(known)}; emu/gpu/prices.py has {SPREAD}.")
 
 
 def main() -> None:
@@ -128,7 +129,7 @@ def main() -> None:
             options.keep.write_text(json.dumps(kept))
         row["predicted"] = found["step_s"]
         shape = f"{row['model']} on {row['gpus']} {row['gpu']}, {row['seq_len']} tokens"
-        print(f"{row['id']} {shape}: {error(row, SUSTAINED):+.1%}", flush=True)
+        print(f"{row['id']} {shape}: {error(row, SPREAD):+.1%}", flush=True)
         if row["memory_gib"]:
             memory = f"{found['allocated_gib']:.1f} GiB allocated and {found['held_gib']:.1f} held"
             print(f"     {memory}, for {row['memory_gib']} published")

@@ -20,6 +20,7 @@ class Block:
     pool: Pool
     address: int
     size: int
+    is_shared: bool  # its segment is one of those for smaller tensors
     before: Block | None = None
     after: Block | None = None
     is_free: bool = False
@@ -33,8 +34,8 @@ class Cache:
         )  # by stream, and whether for small sizes
         self.freed: list[Block] = []  # a tensor may die at any moment, so its block waits here
         self.reserved = self.peak = 0
-        # Without the segments that smaller tensors share, whose rounding would be most of a small run.
-        self._for_large, self.most_for_large = 0, 0
+        # Of the shared segments only what is in use counts: their rounding would be most of a small run.
+        self._held = self.most_held = 0
 
     def take(self, size: int, stream: int) -> Block:
         """The smallest free block that is large enough, or else a new segment."""
@@ -44,11 +45,13 @@ class Cache:
         block = pool.pop(at)[2] if at < len(pool) else self._new_segment(pool, size)
         block.is_free = False
         if block.size - size > (0 if size <= _SMALL else _SMALL):
-            rest = Block(pool, block.address + size, block.size - size, block, block.after)
+            rest = Block(pool, block.address + size, block.size - size, block.is_shared, block, block.after)
             if block.after:
                 block.after.before = rest
             block.size, block.after = size, rest
             _add(rest)
+        self._held += block.size if block.is_shared else 0
+        self.most_held = max(self.most_held, self._held)
         return block
 
     def empty(self) -> None:
@@ -57,7 +60,7 @@ class Cache:
         for pool in self._pools.values():
             unused = [size for size, _, block in pool if not (block.before or block.after)]
             self.reserved -= sum(unused)
-            self._for_large -= sum(filter(_is_large, unused))
+            self._held -= sum(size for size in unused if size > _MEDIUM_SEGMENT)
             pool[:] = [entry for entry in pool if entry[2].before or entry[2].after]
 
     def _new_segment(self, pool: Pool, needed: int) -> Block:
@@ -65,16 +68,14 @@ class Cache:
         if self._limit is not None and self.reserved + size > self._limit:
             self.empty()
         self.reserved, self._address = self.reserved + size, self._address + size
-        self._for_large += size if _is_large(size) else 0
-        self.peak, self.most_for_large = (
-            max(self.peak, self.reserved),
-            max(self.most_for_large, self._for_large),
-        )
-        return Block(pool, self._address - size, size)
+        self._held += size if size > _MEDIUM_SEGMENT else 0
+        self.peak = max(self.peak, self.reserved)
+        return Block(pool, self._address - size, size, is_shared=size <= _MEDIUM_SEGMENT)
 
     def _merge_freed(self) -> None:
         while self.freed:
             block = self.freed.pop()
+            self._held -= block.size if block.is_shared else 0
             if block.after and block.after.is_free:
                 _remove(block.after)
                 _swallow_next(block)
@@ -82,10 +83,6 @@ class Cache:
                 _remove(block := block.before)
                 _swallow_next(block)
             _add(block)
-
-
-def _is_large(segment: int) -> bool:
-    return segment > _MEDIUM_SEGMENT
 
 
 def _add(block: Block) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import math
 import threading
 import time
 
@@ -12,12 +13,14 @@ from emu.gpu import prices
 
 torch = pytest.importorskip("torch")
 dist = pytest.importorskip("torch.distributed")
+products = pytest.importorskip("emu.integrations.pytorch.cuda.products")
 
 MIB = 2**20
 # So slow a GPU that a small product, which the CPU must work out, outlasts any launch.
 MACHINE = {"preset": "dgx_h100", "ranks_per_node": 1, "bandwidth": "1 Gbit/s", "memory": "64 MiB"}
 MACHINE["flops"] = {"float32_ieee": "1 GFLOP/s", "float32": "4 GFLOP/s", "bfloat16": "8 GFLOP/s"}
-PRODUCT = 2 * 128**3 / (prices.SUSTAINED * 1e9)
+SHARE = prices.SUSTAINED / prices.slowest(2)
+PRODUCT = 2 * 128**3 / (SHARE * 1e9)
 
 
 @pytest.fixture(scope="module")
@@ -115,9 +118,13 @@ def test_an_operator_costs_its_arithmetic_in_its_format_or_its_bytes(cluster):
         torch.set_float32_matmul_precision("highest")
         return times
 
-    small = prices.LAUNCH + prices.KERNEL
-    streamed = 32 * MIB / (prices.MEMORY_SHARE * 3350e9)
-    expected = [PRODUCT + small, PRODUCT / 8 + small, streamed + small, 0, PRODUCT / 4 + small]
+    small, streamed = (
+        prices.OPERATOR + prices.LAUNCH + prices.KERNEL,
+        32 * MIB / (prices.MEMORY_SHARE * 3350e9),
+    )
+    called = small + products.CUBLAS
+    expected = [PRODUCT + called, PRODUCT / 8 + called, streamed + small, 0]
+    expected.append(PRODUCT / 4 + called + prices.OPERATOR)  # which pays for the view
     assert values(cluster, program)[0] == pytest.approx(expected, rel=1e-3)
 
 
@@ -136,7 +143,7 @@ def test_the_host_runs_ahead_until_it_asks_for_a_value(cluster):
         return launched - began, early, ended - began, event.query(), time.perf_counter() - ended
 
     launching, early, whole, late, polled = values(cluster, program)[0]
-    assert launching < 2 * prices.LAUNCH and not early and late
+    assert launching < PRODUCT / 100 and not early and late
     assert whole == pytest.approx(PRODUCT, rel=0.01) and polled == pytest.approx(PRODUCT, rel=0.05)
 
 
@@ -233,8 +240,54 @@ def test_autocast_has_the_rules_of_cuda(cluster):
     assert values(cluster, program)[0] == [2, 4, 4, 4, 4, 2, 2, 4]
 
 
+def test_autocast_keeps_the_softmax_of_a_loss_narrow(cluster):
+    def program(rank):
+        logits = torch.ones(512, 1024, dtype=torch.bfloat16, device="cuda")
+        labels = torch.zeros(512, dtype=torch.int64, device="cuda")
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = torch.nn.functional.cross_entropy(logits, labels)
+        return loss.item(), (torch.cuda.max_memory_allocated() - before) / MIB
+
+    assert values(cluster, program)[0] == pytest.approx((math.log(1024), 1 + 2), rel=0.01)
+
+
+def test_compiled_operators_that_stream_are_one_kernel_each_way_and_keep_nothing_between(cluster):
+    def program(rank):
+        x, found = torch.ones(MIB, device="cuda", requires_grad=True), []
+
+        def chain(x):
+            return x.sin().exp().tanh().cos()
+
+        def once(function):
+            before = torch.cuda.memory_allocated()
+            y = function(x)
+            kept = torch.cuda.memory_allocated() - before
+            (gradient,) = torch.autograd.grad(y, x, y)
+            found.append((kept / MIB, gradient[0].item()))
+
+        return [timed(lambda each=each: once(each)) for each in (chain, torch.compile(chain))], found
+
+    job = run(cluster, program)
+    (eager, compiled), (plain, fused) = job.ranks[0].value
+    assert (plain[0], fused[0]) == (12, 4) and plain[1] == fused[1] and not job.warnings
+    assert 2 * (prices.OPERATOR + prices.LAUNCH) < compiled < eager / 2
+
+
+def test_a_recurrent_layer_is_one_call_of_cudnn_each_way(cluster):
+    def program(rank):
+        layers = [kind(64, 64, batch_first=True).cuda() for kind in (torch.nn.LSTM, torch.nn.GRU)]
+        x = torch.ones(16, 20, 64, device="cuda")
+        return [timed(lambda layer=layer: layer(x)[0].sum().backward()) for layer in layers]
+
+    gate = 3 * 2 * 16 * 20 * 2 * 64**2 / (SHARE * 4e9)  # in TF32
+    assert values(cluster, program)[0] == pytest.approx([4 * gate, 3 * gate], rel=0.05)
+
+
 def test_fused_operators_give_the_values_and_gradients_of_the_plain_ones(cluster):
     def program(rank):
+        torch.manual_seed(4)
         functions, mask = torch.nn.functional, torch.rand(6, 6) > 0.3
         attend = functions.scaled_dot_product_attention
         cases = [

@@ -58,7 +58,7 @@ def test_a_few_ranks_stand_for_many_and_share_their_links(predict):
             optimizer.step()
     """
     own, shared = predict(text, {"cluster.nics": [8, 2]}, nodes=32, memory="3 GiB")
-    gpu = prices.Gpu({"bfloat16": 989e12}, 3350e9, None, 1.0, 8)
+    gpu = prices.Gpu({"bfloat16": 989e12}, 3350e9, None, 1.0, 8, in_job=256)
     product = gpu.seconds(prices.Work(0, 2 * 2**45, "bfloat16"))
     alone = {"cluster": {"preset": "dgx_h100", "nodes": 32, "ranks_per_node": 1, "nics": 1}}
     (call,) = emu.predict(alone | {"allreduce": {"size": "2 GiB", "dtype": "bfloat16"}})
@@ -86,7 +86,7 @@ def test_each_stage_of_a_pipeline_is_traced(predict):
             optimizer.step()
     """
     (row,) = predict(text, nodes=4)
-    product = 2 * 2**40 / (prices.SUSTAINED * 67e12)
+    product = 2 * 2**40 * prices.slowest(32) / (prices.SUSTAINED * 67e12)
     assert row.symmetry.endswith("0, 15, 16, 31") and not row.error and len(row.step_times_s) == 3
     # The second stage has 9 products for each of 4 parts, and the first adds one at each end.
     assert 38 * product < row.step_time_s < 1.15 * 38 * product

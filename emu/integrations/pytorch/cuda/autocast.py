@@ -8,27 +8,21 @@ from functools import cache
 from typing import Any
 
 import torch
+import torch.jit._builtins
 from torch import Tensor
 
 from emu.integrations.pytorch.cuda.device import location
 
-_IN_FLOAT32 = (
-    *(
-        "acos",
-        "asin",
-        "cosh",
-        "erfinv",
-        "exp",
-        "expm1",
-        "log",
-        "log10",
-        "log2",
-        "log1p",
-        "reciprocal",
-        "rsqrt",
-    ),
-    *("sinh", "tan", "pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar", "softplus", "layer_norm"),
-    *("native_layer_norm", "rms_norm", "group_norm", "cosine_similarity", "logsumexp", "renorm", "dist"),
+_IN_FLOAT32: tuple[str, ...] = ("acos", "asin", "cosh", "erfinv", "exp", "expm1", "log", "log10", "log2")
+_IN_FLOAT32 += ("log1p", "reciprocal", "rsqrt", "sinh", "tan", "pow.Tensor_Scalar", "pow.Tensor_Tensor")
+_IN_FLOAT32 += ("pow.Scalar", "softplus", "layer_norm", "native_layer_norm", "rms_norm", "group_norm")
+_IN_FLOAT32 += (
+    "cosine_similarity",
+    "logsumexp",
+    "renorm",
+    "dist",
+    "upsample_nearest2d",
+    "upsample_bilinear2d",
 )
 # These read narrow operands, and only give float32. Each has the place of its argument `dtype`.
 _INTO_FLOAT32 = {"softmax.int": 2, "log_softmax.int": 2, "cumsum": 9, "cumprod": 9, "sum": 9}
@@ -36,6 +30,7 @@ _INTO_FLOAT32 |= {"sum.dim_IntList": 9, "linalg_vector_norm": 9}
 _KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
 _is_enabled, _set_enabled = torch.is_autocast_enabled, torch.set_autocast_enabled
 _get_dtype, _set_dtype = torch.get_autocast_dtype, torch.set_autocast_dtype
+_plain_cross_entropy = torch._C._nn.cross_entropy_loss
 
 
 class _Asked(threading.local):
@@ -87,7 +82,17 @@ def _register() -> torch.library.Library:
         packet, _, overload = name.partition(".")
         operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
         library.impl(name, _widening(operator, _INTO_FLOAT32.get(name)), "AutocastCPU")
+    vars(torch._C._nn).update(cross_entropy_loss=_cross_entropy)
+    torch.jit._builtins._register_builtin(_cross_entropy, "aten::cross_entropy_loss")
     return library
+
+
+def _cross_entropy(logits: Tensor, *arguments: Any) -> Tensor:
+    """The CPU widens the logits first. A GPU widens only their softmax, which saves much memory."""
+    if type(logits) is not Tensor or not _is_narrow(logits):
+        return _plain_cross_entropy(logits, *arguments)
+    whole = torch.ops.aten.cross_entropy_loss.default
+    return whole._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, logits, *arguments)
 
 
 def _widening(operator: Any, dtype_at: int | None) -> Callable[..., Any]:

@@ -14,6 +14,7 @@ from emu.common.units import show_size
 from emu.errors import EmuError
 from emu.gpu.allocator import Block, Cache
 from emu.gpu.launches import NO_STREAM, Launches, Mark, Order
+from emu.gpu.prices import OPERATOR, Work, room_in
 
 if TYPE_CHECKING:
     from emu.ledger.records import Finding
@@ -29,11 +30,12 @@ current: Device | None = None  # None on a machine without GPUs
 class Allocation:
     """The mark on a storage that is on the GPU. It lives as long as the storage does."""
 
-    __slots__ = ("block", "memory", "size", "where")
+    __slots__ = ("block", "memory", "size", "sources", "where")
 
     def __init__(self, memory: Memory, where: torch.device) -> None:
         self.memory, self.where, self.size = memory, where, 0
         self.block: Block | None = None
+        self.sources: dict[Allocation, int] | None = None  # while a fused kernel has not written it
 
     def resize(self, size: int) -> None:
         size = -(-size // _BLOCK) * _BLOCK
@@ -45,6 +47,7 @@ class Allocation:
                 size,
                 self.memory.cache.take(size, get().selected.stream) if size else None,
             )
+        self.sources = None
 
     def __del__(self) -> None:
         if self.block:
@@ -54,15 +57,17 @@ class Allocation:
 
 class Memory:
     def __init__(self, limit: int | None) -> None:
-        self.limit, self.cache = limit, Cache(limit)
+        self.limit = limit
+        self.cache = Cache(limit and room_in(limit))
         self.allocated = self.peak = 0
         self.most = 0  # a peak that the script cannot reset
 
     def check(self, size: int) -> None:
-        if self.limit is not None and self.allocated + size > self.limit:
+        if self.limit is not None and self.allocated + size > room_in(self.limit):
             raise torch.OutOfMemoryError(
                 f"CUDA out of memory. Tried to allocate {show_size(size)}. The GPU has "
-                f"{show_size(self.limit)} (cluster.memory), and {show_size(self.allocated)} is in use."
+                f"{show_size(self.limit)} (cluster.memory), of which tensors can have "
+                f"{show_size(room_in(self.limit))}, and {show_size(self.allocated)} is in use."
             )
 
     def change(self, size: int) -> None:
@@ -86,7 +91,7 @@ class Device:
         self.mode: Any = None  # once the script has used the GPU
         self.clock_origins: dict[str, float] = {}
         self.call_stream: dict[Any, int] = {}  # NCCL's own streams
-        self._streams = count()
+        self._streams, self._viewing = count(), 0.0
         self._polled_after, self._polled = 0, 0.0  # so many operators; seconds
 
     def _tell(self, orders: list[Order], ask: bool) -> Finding | None:
@@ -104,11 +109,23 @@ class Device:
         allocation.resize(storage.nbytes())
         storage._on_gpu = allocation
 
-    def kernel(self, seconds: float, kernels: int = 1) -> None:
-        self.launches.kernel(self.selected.stream, kernels * self.gpu.launch, seconds)
+    def kernel(self, seconds: float, host_seconds: float) -> None:
+        self.launches.kernel(self.selected.stream, self._viewing + host_seconds, seconds)
+        self._viewing = 0.0
 
-    def transfer(self, size: int, wait: bool = True) -> None:
-        self.launches.copy(self.selected.stream, self.gpu.launch, self.gpu.copy_seconds(size))
+    def run(self, work: Work, hosted: bool = True) -> None:
+        self.kernel(self.gpu.seconds(work), self.gpu.host_seconds(work) if hosted else 0.0)
+
+    def view(self) -> None:
+        """The host pays for it with its next kernel."""
+        self._viewing += OPERATOR / self.gpu.speed
+
+    def borrow(self, size: int, where: torch.device) -> None:
+        """Memory that a kernel holds only while it runs."""
+        Allocation(self.memory, where).resize(size)
+
+    def transfer(self, size: int, wait: bool = True, pinned: bool = False) -> None:
+        self.launches.copy(self.selected.stream, self.gpu.launch, self.gpu.copy_seconds(size, pinned))
         if wait:
             self.synchronize_stream()
 
@@ -147,8 +164,9 @@ class Device:
         self.launches.host(seconds)
 
     def end(self) -> None:
-        allocated, cached = self.memory.most, self.memory.cache.most_for_large
-        self.launches.memory(allocated, max(allocated, min(cached, self.gpu.memory or cached)))
+        allocated, held = self.memory.most, self.memory.cache.most_held
+        room = room_in(self.gpu.memory) if self.gpu.memory else held
+        self.launches.memory(allocated, max(allocated, min(held, room)))
         self.launches.synchronize()
 
 

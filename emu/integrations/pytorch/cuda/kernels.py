@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from emu.integrations.pytorch.cuda import randomness
+from emu.integrations.pytorch.cuda import device, randomness
 from emu.integrations.pytorch.cuda.device import location
 
 aten: Any = torch.ops.aten
+_WIDEST_HEAD = 256  # of flash attention and cuDNN
 CHOOSERS = ("scaled_dot_product_attention", "dropout")  # they call other operators on a GPU than on the CPU
 
 
@@ -24,6 +25,8 @@ def register() -> torch.library.Library:
     for name, kernel in {
         "_fused_rms_norm": _rms_norm,
         "_fused_rms_norm_backward": _rms_norm_backward,
+        "_scaled_dot_product_cudnn_attention": _cudnn,
+        "_scaled_dot_product_cudnn_attention_backward": _cudnn_backward,
         "_scaled_dot_product_flash_attention": _flash,
         "_scaled_dot_product_flash_attention_backward": _flash_backward,
         "_scaled_dot_product_efficient_attention": _efficient,
@@ -64,23 +67,27 @@ def _attention(
     scale, allowed = options.get("scale"), torch.backends.cuda
     fused = (
         location(query)
-        and query.dim() == 4
+        and query.dim() == key.dim() == 4
         and query.dtype != torch.float64
         and not (causal and mask is not None)
+        and all(each.stride(-1) == 1 for each in (query, key, value, mask) if each is not None)
     )
     if fused and (key.shape[1] == query.shape[1] or options.get("enable_gqa")):
-        flash = allowed.flash_sdp_enabled() or allowed.cudnn_sdp_enabled()
-        if flash and mask is None and query.itemsize == 2 and value.shape[-1] == query.shape[-1]:
-            return aten._scaled_dot_product_flash_attention(query, key, value, dropout, causal, scale=scale)[
-                0
-            ]
-        if allowed.mem_efficient_sdp_enabled() or allowed.cudnn_sdp_enabled():
-            if mask is not None and mask.dtype == torch.bool:
-                mask = torch.zeros_like(mask, dtype=query.dtype).masked_fill_(~mask, -torch.inf)
-            if mask is not None:
-                mask = mask.expand(*query.shape[:3], key.shape[2])
-            efficient = aten._scaled_dot_product_efficient_attention
-            return efficient(query, key, value, mask, True, dropout, causal, scale=scale)[0]
+        if mask is not None and mask.dtype == torch.bool:
+            mask = torch.zeros_like(mask, dtype=query.dtype).masked_fill_(~mask, -torch.inf)
+        narrow = query.itemsize == 2 and query.shape[-1] <= _WIDEST_HEAD
+        flash = allowed.flash_sdp_enabled() and narrow and mask is None and value.shape[-1] == query.shape[-1]
+        efficient = allowed.mem_efficient_sdp_enabled() and key.shape[1] == query.shape[1]
+        cudnn = allowed.cudnn_sdp_enabled() and narrow and not (mask is not None and mask.requires_grad)
+        operands = (query, key, value, mask if mask is None else mask.expand(*query.shape[:3], key.shape[2]))
+        if cudnn and (device.get().gpu.generation >= 9 or not (flash or efficient)):
+            return aten._scaled_dot_product_cudnn_attention(*operands, True, dropout, causal, scale=scale)[0]
+        if flash:
+            return aten._scaled_dot_product_flash_attention(*operands[:3], dropout, causal, scale=scale)[0]
+        if efficient:
+            return aten._scaled_dot_product_efficient_attention(
+                *operands, True, dropout, causal, scale=scale
+            )[0]
     plain = aten.scaled_dot_product_attention.default._op_dk
     return plain(
         torch._C.DispatchKey.CompositeImplicitAutograd, query, key, value, mask, dropout, causal, **options
@@ -196,18 +203,19 @@ def _flash(
 
 def _flash_backward(*arguments: Any, scale: float | None = None) -> tuple[Tensor, ...]:
     gradient, query, key, value, result, logarithm, *_lengths, dropout, causal, seed, offset = arguments
-    return _efficient_backward(
-        gradient,
-        query,
-        key,
-        value,
-        None,
-        result,
-        logarithm,
-        seed,
-        offset,
-        dropout,
-        [False] * 4,
-        causal,
-        scale=scale,
-    )[:3]
+    saved = (query, key, value, None, result, logarithm, seed, offset)
+    return _efficient_backward(gradient, *saved, dropout, [False] * 4, causal, scale=scale)[:3]
+
+
+def _cudnn(*arguments: Any, scale: float | None = None) -> tuple[Any, ...]:
+    query, key = arguments[:2]
+    result, logarithm, seed, offset = _efficient(*arguments[:7], scale=scale)
+    if result.shape == query.shape:
+        result = torch.empty_like(query).copy_(result)
+    return result, logarithm[..., None], None, None, query.shape[2], key.shape[2], seed, offset, None
+
+
+def _cudnn_backward(*arguments: Any, scale: float | None = None) -> tuple[Tensor, ...]:
+    gradient, query, key, value, result, logarithm, seed, offset, bias, *_lengths, dropout, causal = arguments
+    saved = (query, key, value, bias, result, logarithm[..., 0], seed, offset)
+    return _efficient_backward(gradient, *saved, dropout, [False] * 4, causal, scale=scale)[:3]

@@ -18,7 +18,17 @@ from emu.integrations.pytorch.compiler import not_compiled
 from emu.integrations.pytorch.cuda import randomness
 from emu.integrations.pytorch.cuda.counting import work_of
 from emu.integrations.pytorch.cuda.device import Device, location, storage_of, tensors_in
-from emu.integrations.pytorch.cuda.signatures import MADE_OF_OTHERS, UNSEEN, Operator, Signature, outline_of
+from emu.integrations.pytorch.cuda.fusion import Fusion
+from emu.integrations.pytorch.cuda.products import setting_now
+from emu.integrations.pytorch.cuda.regions import Region, Regions
+from emu.integrations.pytorch.cuda.signatures import (
+    MADE_OF_OTHERS,
+    UNSEEN,
+    VIEW,
+    Operator,
+    Signature,
+    outline_of,
+)
 from emu.integrations.pytorch.tensors import lacks
 
 # Every tensor's real device is the CPU, so C++ names that for both places. An index says "the host".
@@ -40,6 +50,7 @@ class OnGpu(TorchDispatchMode):
     def __init__(self, device: Device) -> None:
         super().__init__()
         self.device, self.count = device, 0
+        self.regions, self.fusion = Regions(), Fusion(device)
         self._operators: dict[int, Operator] = {}
         self._signatures: dict[Hashable, Signature] = {}
         self._latest: torch.device | None = None  # where the operator before ran
@@ -60,6 +71,12 @@ class OnGpu(TorchDispatchMode):
             if isinstance(call, torch._ops.HigherOrderOperator):
                 return self._higher_order(call, arguments, keywords)
             operator = self._operators[id(call)] = Operator.of(call)
+        if operator.kind == VIEW:
+            if self._latest and not self.regions.current():
+                self.device.view()
+            return call(*arguments, **keywords)
+        if self.fusion.is_used and call.namespace != "aten":  # as a collective
+            self.fusion.interrupt(tensors_in(arguments), self.regions.current())
         if operator.kind == UNSEEN:
             return call(*arguments, **keywords)
         if operator.kind == MADE_OF_OTHERS:
@@ -99,16 +116,28 @@ class OnGpu(TorchDispatchMode):
                 result = self.compute(operator, signature, arguments, keywords, tensors, where)
         else:
             result = self.compute(operator, signature, arguments, keywords, tensors, where)
+        region = self.regions.current()
+        is_compiled = region and region.fused and (source or not tensors)
+        if where and region and is_compiled and self.fusion.absorb(operator, tensors, result, where, region):
+            return result
+        if self.fusion.is_used:
+            self.fusion.interrupt(tensors, region)
         if where:
             for tensor in tensors_in(result):
                 self.device.place(storage_of(tensor), where)
         if operator.name in ("copy_", "_to_copy") and bool(where) != bool(places[-1]):
             hurried = keywords.get("non_blocking") or (len(arguments) > 2 and arguments[2])
-            self.device.transfer(result.nbytes, wait=not hurried)
+            # What a hurried copy makes on the host is pinned.
+            pinned = any(hasattr(storage_of(each), "_pinned") for each in tensors) or (hurried and not where)
+            self.device.transfer(result.nbytes, wait=not hurried, pinned=bool(pinned))
         elif operator.name == "_local_scalar_dense":
             self.device.transfer(tensors[0].nbytes)
+        elif region and not region.fused:
+            if region.owed:
+                self.device.run(region.owed)
+                region.owed = None
         elif where:
-            self._launch(operator, signature, arguments, keywords, result)
+            self._launch(operator, signature, arguments, keywords, result, region)
             if operator.reads_values and operator.depends_on_values(tensors):
                 self.device.synchronize_stream()
         return result
@@ -165,17 +194,21 @@ class OnGpu(TorchDispatchMode):
         arguments: Sequence[Any],
         keywords: dict[str, Any],
         result: Any,
+        region: Region | None,
     ) -> None:
-        if signature.kernels < 0:
-            gpu, work = self.device.gpu, work_of(operator.call, arguments, keywords, result)
-            signature.kernels = work.kernels if work else 0
-            signature.seconds = gpu.seconds(work) if work else 0.0
-            if work and work.format == "float32_ieee":
-                signature.seconds_in_tf32 = gpu.seconds(work._replace(format="float32"))
-        if signature.seconds_in_tf32 and torch.backends.cuda.matmul.fp32_precision == "tf32":
-            self.device.kernel(signature.seconds_in_tf32, signature.kernels)
-        elif signature.kernels:
-            self.device.kernel(signature.seconds, signature.kernels)
+        gpu = self.device.gpu
+        may_differ = not signature.setting or (signature.work and signature.work.planning)  # in a library
+        if may_differ and (setting := setting_now(gpu, compiled=region is not None)) != signature.setting:
+            signature.setting = setting
+            signature.work = work = work_of(operator.call, arguments, keywords, result, setting)
+            if work:
+                signature.seconds, signature.host_seconds = gpu.seconds(work), gpu.host_seconds(work)
+        if signature.work:
+            self.device.kernel(
+                signature.seconds, 0.0 if region and region.replayed else signature.host_seconds
+            )
+            if signature.work.scratch and self._latest:
+                self.device.borrow(signature.work.scratch, self._latest)
 
     def _destination(self, keywords: dict[str, Any], source: Any, has_operands: bool) -> torch.device | None:
         """Python's functions always say whether to pin. C++ does not, when it copies a tensor's options."""

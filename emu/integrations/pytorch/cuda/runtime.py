@@ -6,17 +6,18 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, wraps
+from functools import cache
 from importlib import import_module
-from types import FunctionType, SimpleNamespace
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import psutil
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from emu.gpu.prices import STEP
 from emu.integrations.pytorch import watching
-from emu.integrations.pytorch.cuda import autocast, clocks, device, kernels, placement, randomness
+from emu.integrations.pytorch.cuda import autocast, clocks, device, kernels, placement, randomness, regions
 from emu.integrations.pytorch.cuda.operators import OnGpu
 from emu.integrations.pytorch.cuda.streams import Event, Stream
 from emu.integrations.pytorch.tensors import lacks
@@ -78,6 +79,7 @@ def _patch() -> None:
     _patch_the_rest()
     placement.patch_requests()
     autocast.patch()
+    regions.patch_compile()
     clocks.patch()
     register_optimizer_step_post_hook(_count_step)
 
@@ -86,7 +88,7 @@ def _patch() -> None:
 def _patch_for_tensors() -> None:
     placement.patch_answers()
     kernels.register()
-    torch.compile = _not_compiling(torch.compile)
+    regions.patch_recurrent()
     torch.compiler.set_stance("force_eager")
     torch.backends.mha.set_fastpath_enabled(False)  # one operator would hide all its products
     plain_bootstrap = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
@@ -118,6 +120,7 @@ def _count_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     if gpu := device.in_use():
         _first_optimizer = _first_optimizer or id(optimizer)
         if id(optimizer) == _first_optimizer:
+            gpu.launches.host(STEP / gpu.gpu.speed)
             gpu.launches.step(gpu.selected.stream)
             after_step()
 
@@ -147,7 +150,7 @@ def _patch_devices() -> None:
 
     def sleep(cycles: int) -> None:
         start()
-        device.get().kernel(cycles * _CYCLE)
+        device.get().kernel(cycles * _CYCLE, device.get().gpu.launch)
 
     def count() -> int:
         return device.get().gpu.in_node
@@ -176,9 +179,7 @@ def _patch_devices() -> None:
 
 
 def _properties(index: int) -> SimpleNamespace:
-    """Scripts choose their formats by the generation, so that follows from the rates."""
-    gpu = device.get().gpu
-    major = 9 if "float8" in gpu.rates else 7 if "float16" in gpu.rates and "bfloat16" not in gpu.rates else 8
+    major = device.get().gpu.generation  # by which scripts choose their formats
     return SimpleNamespace(
         name="smp-emu GPU",
         major=major,
@@ -285,18 +286,3 @@ def _generator_kind(plain: Any) -> type:
             return plain()
 
     return Kind("Generator", (), {"__module__": "torch"})
-
-
-def _not_compiling(plain: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(plain)
-    def compile_eagerly(model: Any = None, **options: Any) -> Any:
-        if not device.in_use():
-            return plain(model, **options)
-        in_a_library = (
-            isinstance(model, FunctionType) and model.__module__ != "__main__"
-        )  # maybe never called
-        if model is not None and not (in_a_library or options.get("disable")):
-            device.get().warn("compiled kernels are not modelled, so the time is that without torch.compile")
-        return plain(model, **options | {"backend": "eager", "mode": None, "options": None})
-
-    return compile_eagerly

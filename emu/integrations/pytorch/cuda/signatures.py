@@ -9,10 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from emu.gpu.prices import Work
 from emu.integrations.pytorch.cuda import kernels
+from emu.integrations.pytorch.cuda.counting import fuses
 from emu.integrations.pytorch.cuda.device import tensors_in
+from emu.integrations.pytorch.cuda.products import Setting
 
-PLAIN, UNSEEN, MADE_OF_OTHERS = range(3)
+PLAIN, UNSEEN, VIEW, MADE_OF_OTHERS = range(4)
 
 
 @dataclass(slots=True)
@@ -21,6 +24,7 @@ class Operator:
     name: str
     kind: int
     draws: bool
+    fuses: bool  # under torch.compile
     reads_values: bool  # its result is no tensor, or has a shape that depends on values
     changes: list[tuple[int, str]]  # the places and names of the arguments that it writes to
 
@@ -37,11 +41,11 @@ class Operator:
             kind = MADE_OF_OTHERS  # autograd takes these apart, except where it is off
         else:
             is_view = call.is_view and name != "lift_fresh"  # which brings Python's numbers in
-            kind = UNSEEN if is_view or reshapes or name in ("_unsafe_view", "set_") else PLAIN
+            kind = VIEW if is_view or reshapes or name in ("_unsafe_view", "set_") else PLAIN
         arguments = enumerate(call._schema.arguments)
         changes = [(at, each.name) for at, each in arguments if each.alias_info and each.alias_info.is_write]
         reads = torch.Tag.data_dependent_output in tags or torch.Tag.dynamic_output_shape in tags
-        return cls(call, name, kind, torch.Tag.nondeterministic_seeded in tags, reads, changes)
+        return cls(call, name, kind, torch.Tag.nondeterministic_seeded in tags, fuses(call), reads, changes)
 
     def depends_on_values(self, tensors: Sequence[Tensor]) -> bool:
         if self.name == "index":  # only by a mask
@@ -59,9 +63,10 @@ class Operator:
 class Signature:
     """What an operator costs, and gives, for operands of some shapes and types."""
 
-    kernels: int = -1  # until it has been priced
+    setting: Setting | None = None  # in which it was last priced
+    work: Work | None = None
     seconds: float = 0.0
-    seconds_in_tf32: float = 0.0  # if that differs
+    host_seconds: float = 0.0
     outline: Any = None  # of its result, where shapes alone are followed
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 from torch.utils._pytree import tree_map_only
 
 from emu.integrations.pytorch.cuda.counting import OVERWRITING
@@ -160,6 +161,9 @@ def _outline(
                     f"{operator.call} in a prediction", "torch cannot tell the shape of its result."
                 ) from None
             return _Outline(None, 0, 0)
+    if operator.name == "convolution" and result is not None:  # its meta kernel forgets channels_last
+        for layout in {suggest_memory_format(each) for each in arguments[:2]} - {torch.contiguous_format}:
+            result = result.contiguous(memory_format=layout)
     operands = [id(twins[id(each)]) for each in tensors]
 
     def described(each: Tensor) -> _Output:
