@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 from emu.common.units import show_size
 from emu.errors import CapacityError, EmuError, RankFailedError, ScenarioError
-from emu.gpu.prices import gpu_of
+from emu.gpu.prices import gpu_of, room_in
 from emu.gpu.replay import replay
 from emu.gpu.tapes import Tape, TraceOrder
 from emu.ledger.failures import never_joined
@@ -159,14 +159,17 @@ def _judge(job: Job, order: TraceOrder, machine: Machine) -> None:
         )
     rank = max(range(len(job.ranks)), key=lambda rank: _excess(job, rank, machine))
     if _excess(job, rank, machine) > 0 and machine.memory is not None:
-        needed, limit = job.ranks[rank].peak_memory_bytes or 0, machine.memory[job.ranks[rank].node]
+        needed, limit = job.ranks[rank].peak_memory_bytes or 0, int(machine.memory[job.ranks[rank].node])
         raise RankFailedError(
             f"rank {rank} would run out of memory: its tensors take {show_size(needed)} at once, and its GPU "
-            f"has {show_size(int(limit))} (cluster.memory). The times are those of a GPU that has enough.",
+            f"has {show_size(limit)} (cluster.memory), of which tensors can have "
+            f"{show_size(room_in(limit))}. The times are those of a GPU that has enough.",
             rank,
         )
 
 
 def _excess(job: Job, rank: int, machine: Machine) -> float:
     report = job.ranks[rank]
-    return 0 if machine.memory is None else (report.peak_memory_bytes or 0) - machine.memory[report.node]
+    if machine.memory is None:
+        return 0
+    return (report.peak_memory_bytes or 0) - room_in(int(machine.memory[report.node]))

@@ -186,6 +186,11 @@ def test_nics_carry_what_their_pcie_links_let_through(saved, inside, together, w
     assert words in notes(cluster)
 
 
+def test_the_loopback_interface_is_no_nic(saved):
+    cluster = saved(system(SWITCHED + '<nic><net name="lo" speed="10000"/></nic>'))
+    assert "bandwidth = 200 Gbit/s" in notes(cluster)
+
+
 def test_other_nics_than_the_files_do_not_get_its_slots(saved):
     assert machine(**saved(system(SWITCHED + switch(nic(8), nic(9))), nics=1)).settings.nic_slots is None
 

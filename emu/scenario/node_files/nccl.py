@@ -101,7 +101,8 @@ def _nics(found: list[tuple[Element, int, tuple[Port, ...]]]) -> list[Nic]:
         for net in (*item.findall("nic/net"), *item.findall("net")):
             megabits = int(net.get("speed") or 0)
             name = net.get("name", f"NIC {len(nics)}")
-            nics.append(Nic(name, domain, path, megabits / 1000 if megabits > 0 else None))
+            if name != "lo":  # which NCCL lists at 10 Gbit/s, if a job on one node has no other interface
+                nics.append(Nic(name, domain, path, megabits / 1000 if megabits > 0 else None))
     for classes in (_RDMA, _NETWORK):  # a written file has only the cards
         cards = [each for each in found if _class(each[0]).startswith(classes)]
         nics = nics or [Nic(item.get("busid", "a NIC"), domain, path) for item, domain, path in cards]
