@@ -100,7 +100,7 @@ def _changes(
     settled = search.timed[algorithm].choice.parameters.get(key)
     for value in values if key in algorithm.given else values[1:]:
         if value != settled:
-            yield algorithm.with_parameter(key, value)
+            yield algorithm.without(key) if value is values[0] else algorithm.with_parameter(key, value)
 
 
 def _nearby(key: str, search: Search[Algorithm], algorithm: Algorithm) -> Iterator[Algorithm]:

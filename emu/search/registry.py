@@ -108,6 +108,10 @@ class Algorithm:
     def with_parameter(self, key: str, value: Any) -> Algorithm:
         return Algorithm.of({"name": self.spelling, **self.given, key: value}, self.collective)
 
+    def without(self, key: str) -> Algorithm:
+        others = {other: value for other, value in self.given.items() if other != key}
+        return Algorithm.of({"name": self.spelling, **others}, self.collective)
+
     def settled(self, choice: Choice) -> Algorithm:
         """With its choice made once and for all."""
         return replace(self, _choice=choice)
