@@ -42,6 +42,8 @@ def write_status(status: MpiStatus | None, address: int) -> None:
         length = (nbytes & 0xFFFFFFFF, nbytes >> 32 << 1 | cancelled) if _IS_SPLIT else (cancelled, nbytes)
         _LENGTH.pack_into(MEMORY, address + _LENGTH_AT, *length)
         _ENVELOPE.pack_into(MEMORY, address + _ENVELOPE_AT, source, tag)
+        if status is NO_STATUS:
+            write_error(0, address)
 
 
 def write_error(code: int, address: int) -> None:

@@ -161,3 +161,12 @@ def test_a_star(MPI, world, way):
 def test_each_library_has_its_own_grid(ranks, of_mpich, of_open_mpi):
     assert dimensions.grid_of_mpich(ranks, len(of_mpich)) == of_mpich
     assert dimensions.grid_of_open_mpi(ranks, len(of_mpich)) == of_open_mpi
+
+
+@in_ranks
+def test_two_groups_make_an_intercommunicator_by_themselves(MPI, world):
+    sides = [world.group.Incl([0, 3]), world.group.Incl([1, 2, 4])]
+    ours, theirs = sides if world.rank in (0, 3) else reversed(sides)
+    between = MPI.Intercomm.Create_from_groups(ours, 0, theirs, 0)
+    assert between.allgather(world.rank) == theirs.Translate_ranks()
+    between.Free()

@@ -70,6 +70,14 @@ def answer_into_the_question(MPI, world, sound):
         request.Wait()
 
 
+def written_beyond_the_message(MPI, world, sound):
+    table, column = np.zeros(16), MPI.DOUBLE.Create_vector(4, 1, 4).Commit()
+    request = world.Irecv([table, 1, column], 1 - world.rank)
+    table[13 if sound else 12] = 1
+    world.Send(np.ones(2), 1 - world.rank)
+    request.Wait()
+
+
 def fields_of_other_types(MPI, world, sound):
     fields = [MPI.INT64_T, MPI.DOUBLE] if sound or world.rank else [MPI.DOUBLE, MPI.LONG]
     record = MPI.Datatype.Create_struct([1, 1], [0, 8], fields).Commit()
@@ -159,6 +167,7 @@ ERRORS = {
     puts_under_locks: "reach the same bytes in one epoch in rank 0's window",
 }
 WARNINGS = {
+    written_beyond_the_message: "wrote to a buffer of its MPI_Irecv",
     answer_into_the_question: "has overlapping buffers in its MPI_Send",
     short_send_overwritten: "wrote to a buffer",
     unsigned_for_signed: "has uint32 in its receive",

@@ -42,6 +42,7 @@ class AttributeKey(MpiObject, null=Known(0x24000000, "", -1), noun="attribute ke
     state: int = 0
     value_of: Callable[[Owner], int] | None = None  # for a predefined one
     is_address: bool = False  # C gets a predefined value itself, and not a pointer to it
+    is_freed: bool = False
 
 
 def built_in(
@@ -129,7 +130,9 @@ def _create_key(copy: Callback, delete: Callback, handle: Handles[AttributeKey],
 
 
 def _free_key(handle: Handles[AttributeKey]) -> None:
-    handle[0] = AttributeKey.to_free(handle[0]).release()
+    key = AttributeKey.to_free(handle[0])
+    handle[0] = key.null if key.is_freed else key.release()  # libraries free it again in their callbacks
+    key.is_freed = True
 
 
 def _set_name(owner: Owner, name: str) -> None:

@@ -7,13 +7,15 @@ from typing import Annotated
 
 import numpy as np
 
+from emu.integrations.mpi.chapters.communicators import meet
 from emu.integrations.mpi.chapters.groups import MpiGroup
-from emu.integrations.mpi.communicator import MpiComm, context_from
+from emu.integrations.mpi.communicator import ErrorHandler, MpiComm, context_from
 from emu.integrations.mpi.constants import ErrorClass
 from emu.integrations.mpi.errors import require
 from emu.integrations.mpi.request import result_of
 from emu.integrations.mpi.signatures import (
     CValue,
+    Ignored,
     function,
 )
 
@@ -63,6 +65,27 @@ def intercomm_create(
     require(set(remote).isdisjoint(comm.members), ErrorClass.COMM, "the two groups have a rank in common")
     sides = tuple(sorted([(context, comm.members), (other_context, tuple(remote))]))
     return MpiComm(context_from("intercommunicator", sides), comm.members, remote, comm.error_handler)
+
+
+@function
+def intercomm_create_from_groups(
+    ours: MpiGroup,
+    leader: int,
+    theirs: MpiGroup,
+    other_leader: int,
+    tag: str,
+    info: Ignored,
+    handler: ErrorHandler,
+) -> MpiComm | None:
+    if not (ours.members and theirs.members):
+        return None
+    require(
+        set(ours.members).isdisjoint(theirs.members), ErrorClass.GROUP, "the two groups have a rank in common"
+    )
+    sides = tuple(sorted([tuple(ours.members), tuple(theirs.members)]))
+    made = MpiComm(context_from(tag, sides), ours.members, theirs.members, handler)
+    meet(made)
+    return made
 
 
 @function
