@@ -185,7 +185,8 @@ def _fills(watch: Watch, buffer: Buffer, up_to: int) -> bool:
 
 def _written_meanwhile(watch: Watch, buffer: Buffer) -> Mistake:
     if buffer.is_written:
-        is_harmful = _fills(watch, buffer, buffer.region.stop)
+        starts, stops = buffer.region.as_runs()
+        is_harmful = watch.stored is None or watch.stored >= int((stops - starts).sum())
     else:
         is_harmful = not buffer.is_copied_at_once
     outcome = ", so the values depend on a race" if is_harmful else ""
