@@ -12,7 +12,7 @@ from emu.machine.fabric import Cut, Fabric
 from emu.machine.inside import Access, Inside
 from emu.machine.message_time import MessageTime
 from emu.machine.node_cuts import cuts_between_nodes, cuts_inside
-from emu.machine.routes import Routes, only
+from emu.machine.routes import AT_ONCE, Routes, only
 from emu.results.parts import LinkLoads
 from emu.scenario.cluster import MAX_RANKS, ClusterSettings
 from emu.scenario.levels import Level
@@ -24,7 +24,6 @@ from emu.search.context import LevelRates, Network
 from emu.software.stack import Installed
 
 MAX_STORED_LINKS = 128
-_ROUTED_AT_ONCE = 20_000  # messages, so that the tables on the way stay in the host's cache
 MAX_RESOURCES = 50_000_000
 _PER_NODE = ("message_overhead", "sync_overhead", "core_bandwidth", "memory_bandwidth", "cpu_speed", "flops")
 
@@ -81,8 +80,8 @@ class Machine:
 
         One that stays in a domain has none: as inside a node, the receiver's work fetches its bytes.
         """
-        if len(source.rank) > _ROUTED_AT_ONCE:
-            batches = [slice(at, at + _ROUTED_AT_ONCE) for at in range(0, len(source.rank), _ROUTED_AT_ONCE)]
+        if len(source.rank) > AT_ONCE:
+            batches = [slice(at, at + AT_ONCE) for at in range(0, len(source.rank), AT_ONCE)]
             found = [
                 self.route(*(Ends(*(column[some] for column in end)) for end in (source, target)))
                 for some in batches

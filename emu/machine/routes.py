@@ -9,6 +9,7 @@ from math import inf
 
 import numpy as np
 
+AT_ONCE = 20_000  # flows, so that the tables on the way stay in the host's cache
 Route = dict[int, float]  # one flow's resources, with their weights
 Hop = tuple[np.ndarray, np.ndarray | float]  # for each of some flows a resource, or -1, and its weight
 
@@ -73,8 +74,12 @@ class Routes:
         """The same flows, with the other's hops after their own."""
         if not len(other.resource):
             return self
-        columns = zip(*((part.flow, part.resource, part.weight) for part in (self, other)), strict=True)
-        return Routes.listed(len(self), *map(np.concatenate, columns))
+        own, first = np.zeros(len(self.resource) + len(other.resource), bool), self.first + other.first
+        own[np.arange(len(self.resource)) + other.first[self.flow]] = True
+        resource, weight = np.empty(len(own), np.int32), np.empty(len(own))
+        for part, places in ((self, np.flatnonzero(own)), (other, np.flatnonzero(~own))):
+            resource[places], weight[places] = part.resource, part.weight
+        return Routes(first, resource, weight)
 
     def merged(self) -> Routes:
         """With one hop for each resource that a flow crosses several times."""
@@ -86,7 +91,12 @@ class Routes:
 
     def load(self, sizes: np.ndarray, resources: int) -> np.ndarray:
         """The bytes that each resource carries, if each flow moves that many."""
-        return np.bincount(self.resource, sizes[self.flow] * self.weight, resources)
+        load = np.zeros(resources)
+        for at in range(0, len(self), AT_ONCE):
+            first = self.first[at : at + AT_ONCE + 1]
+            hops, each = slice(first[0], first[-1]), np.repeat(sizes[at : at + AT_ONCE], np.diff(first))
+            np.add.at(load, self.resource[hops], each * self.weight[hops])
+        return load
 
     def weight_on(self, resource: int) -> np.ndarray:
         """For each flow, the share of its rate that this resource carries."""

@@ -61,8 +61,9 @@ def steady(rounds: Rounds, trial: Trial) -> Timeline | None:
 
 def shares_links(costs: Costs) -> bool:
     """Messages that pass one another at first may meet once a delay has travelled all round a ring."""
-    links = costs.routes.resource[costs.routes.resource < costs.machine.network_links]
-    return bool(np.bincount(links).max(initial=0) > 1)
+    routes, capacity, links = costs.routes, costs.machine.capacity, costs.machine.network_links
+    wanted = routes.load(routes.alone(capacity), len(capacity))
+    return bool(np.any(wanted[:links] > (1 + _AGREEMENT) * capacity[:links]))
 
 
 def _like_loops(timeline: Timeline, rounds: int, kept: int) -> bool:

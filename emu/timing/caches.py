@@ -17,6 +17,11 @@ class Touches(NamedTuple):
     cache_of: Any  # per rank
     cache: Any  # per cache, in elements
 
+    @property
+    def are_tables(self) -> bool:
+        """They keep the promises that `emu.common.compiling.are_tables` lists."""
+        return True
+
 
 FIRST, STOP, TIME, RANK, WRITES = range(5)  # views: their pieces, and more
 OWN, EITHER = range(2)  # held and share

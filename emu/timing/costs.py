@@ -87,7 +87,7 @@ class Costs:
     def leaves_node(self) -> np.ndarray:
         """For each message. One to or from the switch inside a node has a socket, but not the network."""
         tiers = self.message_keys[:, 2:4] // self.machine.fabric.nics
-        return (tiers.max(axis=1) != 1)[self.pair]
+        return (np.maximum(*tiers.T) != 1)[self.pair]
 
     @cached_property
     def network_traffic(self) -> tuple[int, float]:
@@ -142,7 +142,10 @@ class Costs:
     def bytes_sent(self) -> np.ndarray:
         """Likewise, the bytes of data that cross it."""
         routes = self.shared_routes
-        routes = replace(routes, weight=routes.weight / easing(self.machine, routes, len(self.message_keys)))
+        if len(self.machine.inside.cpu_links):
+            routes = replace(
+                routes, weight=routes.weight / easing(self.machine, routes, len(self.message_keys))
+            )
         return self._on_links(
             routes, self.payload, bytes_touched(self.schedule, self.precision, self.delays.tariff)
         )
@@ -158,10 +161,8 @@ class Costs:
         return load
 
 
-def easing(machine: Machine, routes: Routes, messages: int) -> np.ndarray | float:
+def easing(machine: Machine, routes: Routes, messages: int) -> np.ndarray:
     """For each hop. A PCIe link's loss at a CPU hides the library's own, which is taken back here."""
-    if not len(machine.inside.cpu_links):
-        return 1.0
     share = np.where(routes.flow < messages, machine.settings.network_share, machine.settings.link_share)
     return np.where(np.isin(routes.resource, machine.inside.cpu_links), np.maximum(share, THROUGH_A_CPU), 1.0)
 
@@ -169,7 +170,7 @@ def easing(machine: Machine, routes: Routes, messages: int) -> np.ndarray | floa
 def bytes_touched(schedule: Schedule, precision: Precision, tariff: Tariff) -> np.ndarray:
     """One pass over its elements for each operation that copies, reduces, encodes or decodes."""
     kind, exact = schedule.kind, schedule.on_statistics
-    passes = np.isin(kind, (ops.RECEIVE_REDUCE, ops.COPY, ops.REDUCE))
+    passes = schedule.of_kinds(ops.RECEIVE_REDUCE, ops.COPY, ops.REDUCE)
     passes |= (kind == ops.RECEIVE) & (~schedule.crosses | schedule.in_domain)  # a NIC writes in place
     passes &= schedule.tag != ops.STAGED
     if not tariff.in_place:

@@ -53,7 +53,7 @@ class Delays(NamedTuple):
         gives = (schedule.kind == kinds.SEND) | (schedule.kind == kinds.SIGNAL)
         yield from self._signals(among(gives & ~schedule.crosses & (schedule.peer != schedule.rank)))
         sends = among(gives & schedule.crosses)
-        by_nic = self.by_nic[self._messages(sends)]
+        by_nic = self.by_nic if ops is None else self.by_nic[self._messages(sends)]
         yield from self._through_nics(sends[by_nic])
         sends = sends[~by_nic]
         if (fetched := schedule.in_domain[sends]).any():
@@ -63,9 +63,13 @@ class Delays(NamedTuple):
     def copies(self) -> np.ndarray:
         """The copies and reductions that a rank really makes."""
         schedule = self.schedule
-        spared = [kinds.STAGED] if self.tariff.in_place else [kinds.STAGED, kinds.PUT_BACK]
-        made = np.isin(schedule.kind, (kinds.COPY, kinds.REDUCE)) & ~np.isin(schedule.tag, spared)
-        made &= schedule.count > 0
+        made = (
+            schedule.of_kinds(kinds.COPY, kinds.REDUCE)
+            & (schedule.tag != kinds.STAGED)
+            & (schedule.count > 0)
+        )
+        if not self.tariff.in_place:
+            made &= schedule.tag != kinds.PUT_BACK
         return made & ~schedule.at_switch if schedule.uses_switches else made
 
     def _signals(self, ops: np.ndarray) -> Iterator[Term]:

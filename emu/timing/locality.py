@@ -80,14 +80,15 @@ def _work_out(schedule: Schedule, machine: Machine, element_bytes: float) -> Loc
 
     rounds = max((loop.rounds for loop in schedule.loops), default=1)
     growth, ages = rounds / max(rounds - schedule.skipped, 1), []
-    count = schedule.count[views.which % len(schedule)]
+    count = schedule.count.take(views.which, mode="wrap")
     for row, at in reversed(list(enumerate(levels))):  # the innermost cache serves what it can
         level = machine.inside.levels[at]
         room = (level.cache_size or 0) / element_bytes
         elements, age = _in_cache(views, schedule.layout.part_of(level.name), room, growth)
         ages.append(age)
         eighths = np.zeros((2, buffer.size), np.int8)
-        eighths[:, views.which] = np.rint(EIGHTHS * elements.T / count)
+        for kind in (caches.OWN, caches.EITHER):
+            eighths[kind, views.which] = np.rint(EIGHTHS * elements[:, kind] / count).astype(np.int8)
         in_own, in_either = eighths.reshape(2, 2, -1)
         # Another part's data comes from its outermost cache.
         held = np.maximum(cached, in_own if row else in_either)
@@ -124,20 +125,28 @@ def _logical_times(schedule: Schedule) -> np.ndarray:
 def _cut(schedule: Schedule, buffer: np.ndarray, takes: np.ndarray) -> _Views:
     start = np.stack([np.where(schedule.source >= 0, schedule.source_start, schedule.start), schedule.start])
     start[READ, takes] = schedule.start[schedule.match[takes]]
-    which, times = np.flatnonzero(buffer >= 0), _logical_times(schedule)
-    op = which % len(schedule)
-    first, buffer = start.ravel()[which], buffer.ravel()[which]
-    stop, lengths = first + schedule.count[op], np.zeros(len(schedule.buffers), np.int64)
-    np.maximum.at(lengths, buffer, stop)
-    ends = np.stack((first, stop)) + (np.cumsum(lengths) - lengths)[buffer]
-    cuts = np.sort(ends, axis=None)
-    cuts = cuts[np.append(True, cuts[1:] != cuts[:-1])]
-    first, stop = np.searchsorted(cuts, ends)
-    only_reads = np.isin(np.arange(ops.END + 1), (ops.SEND, ops.MEASURE, ops.END))
-    writes = (which >= len(schedule)) & ~only_reads[schedule.kind[op]]
-    table = np.stack((first, stop, times[op], schedule.rank[op], writes), axis=1)
-    order = np.argsort(table[:, caches.TIME], kind="stable")
-    return _Views(which[order], table.take(order, axis=0), cuts, int((stop - first).sum()))
+    stop, lengths = start + schedule.count, np.zeros(len(schedule.buffers) + 1, np.int64)
+    np.maximum.at(lengths, buffer.ravel(), stop.ravel())
+    offset, used = (np.cumsum(lengths) - lengths)[buffer], buffer >= 0
+    first, stop = (start + offset)[used], (stop + offset)[used]
+    cuts = _in_order(np.concatenate((_in_order(first), _in_order(stop))))
+    writes = np.stack([np.zeros(len(schedule), bool), ~schedule.of_kinds(ops.SEND, ops.MEASURE, ops.END)])
+    table = np.empty((len(first), 5), np.int32)
+    table[:, caches.FIRST], table[:, caches.STOP] = np.searchsorted(cuts, first), np.searchsorted(cuts, stop)
+    table[:, caches.RANK] = np.broadcast_to(schedule.rank, used.shape)[used]
+    table[:, caches.WRITES] = writes[used]
+    touches = int(table[:, caches.STOP].sum() - table[:, caches.FIRST].sum())
+    times = np.broadcast_to(_logical_times(schedule), used.shape)[used]
+    order = np.argsort(times, kind="stable")
+    table, times = table.take(order, axis=0), times[order]
+    table[:, caches.TIME] = np.cumsum(np.append(True, times[1:] != times[:-1]))  # only their order matters
+    return _Views(np.flatnonzero(used)[order], table, cuts, touches)
+
+
+def _in_order(numbers: np.ndarray) -> np.ndarray:
+    """Each once. `np.unique` takes several times as long."""
+    numbers = np.sort(numbers)
+    return numbers[np.append(True, numbers[1:] != numbers[:-1])]
 
 
 def _first_writers(views: _Views, schedule: Schedule) -> np.ndarray:

@@ -20,6 +20,10 @@ from emu.timing.events import GIVE, TAKE, TRANSMIT, WORK
 from emu.timing.locality import EIGHTHS, Locality, locality
 from emu.timing.tariff import Tariff, kernel_seconds, tariff_of
 
+_ROLES = np.full(len(ops.KIND_NAMES), WORK, np.int8)  # by kind
+_ROLES[[ops.SEND, ops.SIGNAL]] = GIVE
+_ROLES[[ops.RECEIVE, ops.RECEIVE_REDUCE, ops.WAIT, ops.BEGIN]] = TAKE
+
 
 def price(
     schedule: Schedule,
@@ -34,9 +38,7 @@ def price(
     rank = cluster_ranks[schedule.rank] if schedule.layout.cluster else schedule.rank
     node = machine.layout.node_of[rank]
 
-    role = np.full(len(kind), WORK, np.int8)
-    role[(kind == ops.SEND) | (kind == ops.SIGNAL)] = GIVE
-    role[np.isin(kind, (ops.RECEIVE, ops.RECEIVE_REDUCE, ops.WAIT, ops.BEGIN))] = TAKE
+    role = _ROLES[kind]
     role[sends] = TRANSMIT
 
     tariff, where = tariff or tariff_of(schedule, machine, precision), None
@@ -69,10 +71,6 @@ def price(
     message_keys, pair = _message_flows(schedule, machine, cluster_ranks, where)
     ends = Ends(*message_keys.T[::2]), Ends(*message_keys.T[1::2])
     routes, latency = machine.route(*ends)
-    works = np.flatnonzero(memory)
-    work_keys, flow, work_routes = _work_flows(schedule, machine, precision, works, rank[works], where)
-    work_flow = np.zeros(len(kind), np.int32)
-    work_flow[works] = len(routes) + flow
     by_nic = machine.by_nic(*ends)[pair]
     latency, least_overhead = _flights(machine, tariff, payload, ends, pair, routes, latency)
     link_bytes = payload / np.where(by_nic, tariff.network_share, tariff.link_share)
@@ -82,7 +80,7 @@ def price(
     delays = Delays(schedule, machine, tariff, payload, by_nic, least_overhead)
     for _, place, paying, each in delays.terms():
         if place == "core":
-            seconds[paying] += each
+            np.add.at(seconds, paying, each)
         elif place == "link":
             link_bytes[by_nic] += each * machine.per_node("bandwidth")[node[paying]]
         elif len(paying) and schedule.crosses[paying[0]]:
@@ -90,8 +88,13 @@ def price(
         elif local_latency is not None:
             local_latency[paying] += each
     messages = (payload, link_bytes, latency, pair)
-    routes = Routes.stacked((routes, work_routes)) if len(works) else routes
-    routes.weight[:] *= easing(machine, routes, len(message_keys))
+    work_keys, work_flow = np.zeros((0, 3), np.int32), np.zeros(len(kind), np.int32)
+    if len(works := np.flatnonzero(memory)):
+        work_keys, flow, work_routes = _work_flows(schedule, machine, precision, works, rank[works], where)
+        work_flow[works] = len(routes) + flow
+        routes = Routes.stacked((routes, work_routes))
+    if len(machine.inside.cpu_links):
+        routes.weight[:] *= easing(machine, routes, len(message_keys))
     flows = (routes, message_keys, work_keys)
     columns = (role, rank, seconds, memory, work_flow, *messages, *flows, local_latency)
     return Costs(schedule, machine, precision, delays, *columns)
@@ -119,7 +122,8 @@ def _flights(
     latency: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Each message's flight, and the least overhead that a table of message times has its sender pay."""
-    lower, upper = np.sort([end.nic // machine.fabric.nics for end in ends], axis=0)
+    tiers = [end.nic // machine.fabric.nics for end in ends]
+    lower, upper = np.minimum(*tiers), np.maximum(*tiers)
     factor = np.where(upper == 0, tariff.latency_factor, 1.0)
     if not machine.message_time:
         return (latency * factor)[pair], None
@@ -134,7 +138,7 @@ def _flights(
 def _leaves_part(schedule: Schedule, where: Locality | None) -> np.ndarray:
     """The operations whose data crosses a link in the node."""
     if where is None:
-        return np.isin(schedule.kind, (ops.RECEIVE, ops.RECEIVE_REDUCE)) & ~schedule.crosses
+        return schedule.of_kinds(ops.RECEIVE, ops.RECEIVE_REDUCE) & ~schedule.crosses
     return np.any(where.home != schedule.layout.places.part[schedule.rank], axis=0) | schedule.in_domain
 
 
@@ -164,15 +168,13 @@ def _work_flows(
     where: Locality | None,
 ) -> tuple[np.ndarray, np.ndarray, Routes]:
     """The keys of the flows that these operations' work takes, each one's flow, and the flows' routes."""
-    reduces = np.isin(schedule.kind[works], (ops.REDUCE, ops.RECEIVE_REDUCE))
+    reduces = schedule.of_kinds(ops.REDUCE, ops.RECEIVE_REDUCE)[works]
     if where is None:
         keys, flow = _distinct([rank, 0, reduces])
         zero = np.zeros(len(keys))
         anywhere = Access(zero, zero, zero)
         return keys, flow, machine.inside.work(keys[:, 0], anywhere, anywhere, keys[:, 2], zero + 1)
-    columns = np.concatenate(
-        [table[:, works] for table in (where.home, where.cached, where.near, where.served)]
-    )
+    columns = [row[works] for table in (where.home, where.cached, where.near, where.served) for row in table]
     narrow = narrowed(schedule, precision.wire_across).anyhow[works] if precision.recodes else 0
     source_node: np.ndarray | int = 0
     if in_domains := machine.layout.parts.nodes_per_switch > 1:
@@ -199,7 +201,8 @@ def _distinct(columns: list[np.ndarray | int]) -> tuple[np.ndarray, np.ndarray]:
         if (values := int(np.max(column, initial=0)) + 1) > 1:
             if int(code.max(initial=0)) * values >= 2**62:
                 code = np.unique(code, return_inverse=True)[1]
-            code = code * values + column
+            code *= values
+            code += column
     codes, row = np.unique(code, return_inverse=True)
     example, rows = np.empty(len(codes), np.int64), np.empty((len(codes), len(columns)), np.int32)
     example[row] = np.arange(len(row))

@@ -85,8 +85,8 @@ def _cheapest(schedule: Schedule, machine: Machine, element_bytes: float) -> Pro
     settings, protocols = machine.settings, machine.software.protocols
     assert protocols
     near = ~schedule.crosses | schedule.in_domain
-    inside = np.isin(schedule.kind, (ops.SEND, ops.SIGNAL)) & near
-    works = np.isin(schedule.kind, (ops.SEND, ops.COPY, ops.REDUCE)) & near
+    inside = schedule.of_kinds(ops.SEND, ops.SIGNAL) & near
+    works = schedule.of_kinds(ops.SEND, ops.COPY, ops.REDUCE) & near
     works &= (schedule.tag != ops.STAGED) & (max(schedule.layout.sizes) > 1 or schedule.in_domain.any())
     between = schedule.network_sends[~near[schedule.network_sends]]
 
@@ -111,9 +111,11 @@ def _cheapest(schedule: Schedule, machine: Machine, element_bytes: float) -> Pro
     return Protocol(min((name for name in PROTOCOLS if (pattern, name) in protocols), key=seconds), pattern)
 
 
-def _most(schedule: Schedule, chosen: np.ndarray, each: np.ndarray | int = 1) -> float:
+def _most(schedule: Schedule, chosen: np.ndarray, each: np.ndarray | None = None) -> float:
     """Of all ranks' sums over their chosen operations."""
-    return float(np.bincount(schedule.rank[chosen], each * schedule.laps[chosen]).max(initial=0))
+    if schedule.rolled:
+        each = schedule.laps[chosen] * (1 if each is None else each)
+    return float(np.bincount(schedule.rank[chosen], each).max(initial=0))
 
 
 def _gpu_link(machine: Machine) -> float:
