@@ -132,6 +132,13 @@ class Schedule:
         """The operations in the order in which the algorithm wrote them."""
         return np.arange(len(self), dtype=np.int32) + self.moved
 
+    def of_kinds(self, *kinds: int) -> np.ndarray:
+        """Which operations are of one of these."""
+        found = self.kind == kinds[0]
+        for kind in kinds[1:]:
+            found |= self.kind == kind
+        return found
+
     @property
     def receives(self) -> np.ndarray:
         return (self.kind == RECEIVE) | (self.kind == RECEIVE_REDUCE)
