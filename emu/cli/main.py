@@ -8,9 +8,8 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from emu.cli.process import Interruptions, Streams
+from emu.cli.process import Interruptions, Streams, loading
 from emu.common import progress
-from emu.common.collector import without_collector
 from emu.errors import EmuError
 from emu.version import VERSION
 
@@ -64,13 +63,10 @@ def execute(words: list[str]) -> int:
     """Carry out one command line, and return its exit status."""
     wanted = words[0] if words else ""
     try:
-        with (
-            without_collector()
-        ):  # imports make no garbage, and what they make need never be searched for any
+        with loading():
             if wanted in ("exec", "predict", "bench"):
                 words = import_module(f"emu.cli.{COMMANDS[wanted]}").prepare(words)
             app = application(wanted)
-            gc.freeze()
         app(words, prog_name="emu")
     except SystemExit as ending:
         return int(ending.code or 0)

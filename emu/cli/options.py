@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from emu.cli.process import loading
+
 if TYPE_CHECKING:
     from emu.scenario.model import Scenario
 
@@ -56,7 +58,8 @@ class ScenarioOptions:
         overrides: dict[str, Any] = dict(map(parse_setting, self.settings or ()))
         if self.clock is not None:
             overrides["run.clock"] = self.clock
-        return Scenario.load(self.scenario, overrides, command)
+        with loading():
+            return Scenario.load(self.scenario, overrides, command)
 
 
 @dataclass(frozen=True)

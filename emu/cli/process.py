@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 import errno
+import gc
 import io
 import os
 import signal
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from math import inf
 from typing import Any
 
+from emu.common.collector import without_collector
+
 _CLEAN_UP_SECONDS = 5
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """For imports and settings. They make no garbage, and what they make need never be searched for any."""
+    with without_collector():
+        yield
+        gc.freeze()
 
 
 class Interruptions:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from math import inf
-from statistics import median
 
 from emu.timing.conditions import Conditions
 from emu.timing.costs import Costs
@@ -32,7 +31,8 @@ def median_time(costs: Costs, conditions: Conditions, calls: int) -> float:
         if timeline.stopped_by or not timeline.finished:
             return inf
         times.append(timeline.seconds)
-    return median(times)
+    times.sort()
+    return (times[(calls - 1) // 2] + times[calls // 2]) / 2
 
 
 def least_time(costs: Costs) -> float:

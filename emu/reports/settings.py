@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from emu.common import units
 from emu.errors import ScenarioError
@@ -36,8 +35,7 @@ _FIELDS = {
 }
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(NamedTuple):
     title: str
     cells: list[str]  # one for each row
     numbers: list[float | None] | None = None  # if it is a quantity: in bytes, seconds or bytes a second
@@ -52,8 +50,7 @@ class Setting:
         return phrase(self.title, self.cells[row])
 
 
-@dataclass(frozen=True)
-class SweptSettings:
+class SweptSettings(NamedTuple):
     """The rows' labels, and every setting that varies."""
 
     label: Setting
@@ -69,7 +66,7 @@ class SweptSettings:
         for at, setting in enumerate(varied):
             rest = [other.cells for other in varied if other is not setting]
             if setting.title == "ranks" and _follows(setting.cells, labels, *rest):
-                varied[at] = replace(setting, implied=True)
+                varied[at] = setting._replace(implied=True)
         return cls(Setting(title, labels), varied)
 
     @property

@@ -42,7 +42,7 @@ def around(outer: Writer, between: Any, context: Context, parts: int) -> Choice:
             context,
             layout=replace(layout.subset(layout.first[:-1]), parts=Parts()),  # `outer` chooses the NICs
             goal=Goal(goal.collective, layout.nodes, -(-goal.count // cuts), int(layout.node_of[goal.root])),
-            network=replace(context.network, capacity=context.network.capacity * layout.parts.nics / parts),
+            network=context.network._replace(capacity=context.network.capacity * layout.parts.nics / parts),
             time=lambda choice, *limits: context.time(whole(choice), *limits),
         )
     )

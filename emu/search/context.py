@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -35,8 +35,7 @@ class LevelRates(NamedTuple):
     wired: bool = False  # as a mesh or a matrix, which `layout.parts.links` gives
 
 
-@dataclass(frozen=True)
-class Network:
+class Network(NamedTuple):
     """The cluster as it is now. Rates are bytes a second; arrays go by the cluster's node numbers."""
 
     capacity: np.ndarray  # of each directed link
@@ -55,7 +54,7 @@ class Network:
     # For some nodes and one NIC of each: the number of the switch above it, for each tier.
     switches_above: Callable[[np.ndarray, int], list[np.ndarray]] = lambda nodes, nic: []
     switches_reduce: bool = False
-    rated: dict[str, float] = field(default_factory=dict)  # the scenario's table of that name
+    rated: Mapping[str, float] = {}  # the scenario's table of that name
     library: str = "none"  # whose costs the call pays
     transport: str | None = None
     # Between each two innermost parts of a node: the rate of a transfer that has the links to itself.

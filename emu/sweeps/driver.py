@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from emu.common.progress import doing, showing_progress, status
 from emu.common.textfiles import check_outputs
@@ -18,8 +18,7 @@ from emu.sweeps.points import Prepared, Task, Worker
 _WORTH_SPREADING = 4.0  # seconds of work left, below which starting more processes would cost more
 
 
-@dataclass(frozen=True)
-class Spread:
+class Spread(NamedTuple):
     """Where points run, and where finished ones are kept."""
 
     workers: int | None = None  # None: as many as there are cores, if the sweep turns out to be long

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from emu.errors import CapacityError, EmuError, ScenarioError
 from emu.machine.build import build
@@ -33,8 +33,7 @@ if TYPE_CHECKING:
 _MOST_JUDGED = 9  # iterations that a search times for each candidate
 
 
-@dataclass(frozen=True)
-class Prepared:
+class Prepared(NamedTuple):
     """A point whose input has passed every check that needs no schedule."""
 
     point: Point
@@ -134,14 +133,14 @@ class Worker(ExitStack):
 
             if self.task.errors:
                 raise ScenarioError("--errors is for one collective, and a predicted script has no values")
-            return replace(prepared, tracing=order_for(self.task.script, point, prepared.conditions()))
+            return prepared._replace(tracing=order_for(self.task.script, point, prepared.conditions()))
         if self.command == "train" or (self.command == "predict" and "train" in point.others):
             from emu.training.setup import set_up
 
             if self.task.errors:
                 raise ScenarioError("--errors is for one collective, and this scenario predicts a training")
 
-            return replace(prepared, training=set_up(point, machine, training=self.command == "train"))
+            return prepared._replace(training=set_up(point, machine, training=self.command == "train"))
         return prepared
 
     def work(self, prepared: Prepared) -> Record:
