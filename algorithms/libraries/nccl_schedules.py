@@ -122,6 +122,11 @@ def _send_to_all(world: Group, graph: Graph, blocks: Blocks, stripes: int) -> No
 
 def _send_stripe(world: Group, graph: Graph, blocks: Blocks, remote: np.ndarray, stripe: int) -> None:
     """With an NVSwitch, a block leaves its host on the rail of the GPU that it goes to."""
+    # Ranks of one host begin at different positions of another, so that no NIC there is crowded.
+    host, first = graph.hosts.node_of, np.array(graph.hosts.first)
+    position, sizes = world.rank - first[host[world.rank]], np.diff(first)[host[remote]]
+    ahead = (remote - first[host[remote]] - position) % sizes
+    remote = remote[np.lexsort((ahead, (host[remote] - host[world.rank]) % graph.hosts.nodes))]
     lanes = world.lane(), world.lane()
     if graph.reaches_any_nic and graph.nvlink and not graph.rails.links:
         nics = graph.layout.places.nic[remote]
@@ -129,11 +134,6 @@ def _send_stripe(world: Group, graph: Graph, blocks: Blocks, remote: np.ndarray,
             on_rail = remote[nics == nic % world.nics]
             send_each(lanes[turn % 2].via(int(nic) % world.nics + stripe), blocks[on_rail], on_rail)
     else:
-        # Ranks of one host begin at different positions of another, so that no NIC there is crowded.
-        host, first = graph.hosts.node_of, np.array(graph.hosts.first)
-        position, sizes = world.rank - first[host[world.rank]], np.diff(first)[host[remote]]
-        turn = (remote - first[host[remote]] - position) % sizes
-        remote = remote[np.lexsort((turn, (host[remote] - host[world.rank]) % graph.hosts.nodes))]
         for number, lane in enumerate(lanes):
             send_each(_on_stripe(lane, stripe), blocks[remote[number::2]], remote[number::2])
 

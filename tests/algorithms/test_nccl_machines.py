@@ -260,3 +260,8 @@ def test_stripes_over_several_nics_are_right(collective):
     cluster = {"nodes": 2, "ranks_per_node": 2, "nics": 6, "levels": [{"name": "gpu", "count": 2}]}
     (row,) = emu.check({"cluster": cluster, collective: {"count": 4 * 50_001}})
     assert row.correct and row.network_messages == 3 * (8 if collective == "all_to_all" else 2)
+
+
+def test_an_all_to_all_between_two_racks_fills_every_nic():
+    row = predicted({"preset": "gb200_nvl72", "nodes": 36}, "all_to_all", size="1152 MiB")
+    assert row.time_s == pytest.approx(576 * 2**20 / (0.96 * 50e9), rel=0.03)
