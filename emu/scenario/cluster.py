@@ -1,15 +1,12 @@
 """The `[cluster]` table."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import PrivateAttr, WithJsonSchema, WrapValidator, model_validator
 
-from emu.common.names import nearest, plain
-from emu.common.units import parse_size, parse_time
 from emu.errors import ScenarioError
-from emu.numerics.formats import WIRE_FORMATS
-from emu.scenario.fabric import AnyFabric, Racks, read_fabric
+from emu.scenario.cluster_values import read_encode_passes, read_links, read_message_time, read_sites
 from emu.scenario.fields import (
     Count,
     Factor,
@@ -41,6 +38,11 @@ from emu.scenario.software import (
 from emu.scenario.wiring import NicSlot, check_nic_slots, read_nic_slots
 from emu.software.stack import FIGURES, Installed
 
+if TYPE_CHECKING:
+    from emu.scenario.fabric import AnyFabric
+else:  # their models are slow to define, so `_fabric` imports them for a scenario that has one
+    AnyFabric = Any
+
 MAX_RANKS = 2**21
 
 
@@ -48,38 +50,10 @@ def is_topohub(links: str) -> bool:
     return links.lower().startswith("topohub:")
 
 
-def _links(value: Any) -> Any:
-    listed = isinstance(value, list | tuple) and value and all(isinstance(item, Mapping) for item in value)
-    if not (listed or isinstance(value, str)):
-        raise ScenarioError(
-            'must be a CSV, GML, GraphML or topology.conf file, "topohub:NAME", or tables such as '
-            '{ a = "Oslo", b = "Rome", bandwidth = "1 Gbit/s", latency = "20 ms" }'
-        )
-    return value
+def _fabric(value: Any) -> AnyFabric:
+    from emu.scenario.fabric import read_fabric
 
-
-def _sites(value: Any) -> Any:
-    if not (isinstance(value, list | tuple) and value and all(type(item) in (str, int) for item in value)):
-        raise ScenarioError(f'must be a list of names, as ["Oslo", "Rome"], not {value!r}')
-    return [str(item) for item in value]
-
-
-def _message_time(value: Any) -> Any:
-    if not isinstance(value, Mapping) or len(value) == 1:
-        raise ScenarioError('must be a table of two sizes or more, as { "8 B" = "2 us", "1 MiB" = "95 us" }')
-    table = {0 if str(size) in ("0", "0 B") else parse_size(size): parse_time(t) for size, t in value.items()}
-    if len(table) < len(value):
-        raise ScenarioError("gives one size twice")
-    return table
-
-
-def _encode_passes(value: Any) -> Any:
-    if not isinstance(value, Mapping):
-        raise ScenarioError("must be a table of wire formats, as { topk = 4, mxfp8 = 1.5 }")
-    for name in value:
-        if plain(name) not in WIRE_FORMATS:
-            raise ScenarioError(f'there is no wire format "{name}". {nearest(name, WIRE_FORMATS)}')
-    return {plain(name): passes for name, passes in value.items()}
+    return read_fabric(value)
 
 
 class ClusterSettings(Section):
@@ -133,7 +107,7 @@ class ClusterSettings(Section):
     message_time: (
         Annotated[
             dict[int, float],
-            reader(_message_time),
+            reader(read_message_time),
             WithJsonSchema({"type": "object", "additionalProperties": {"type": "string"}}),
         ]
         | None
@@ -177,7 +151,7 @@ class ClusterSettings(Section):
     memory_bandwidth: PerNode[Rate] = Field(
         "250 GB/s", description="A node's memory, which reads and writes share, as on a data sheet."
     )
-    encode_passes: Annotated[dict[str, Factor], reader(_encode_passes)] | None = Field(
+    encode_passes: Annotated[dict[str, Factor], reader(read_encode_passes)] | None = Field(
         None,
         description="By wire format: how many passes over its data encoding a message costs the sender, "
         "as { topk = 4 }. Default: 1 for each.",
@@ -186,18 +160,18 @@ class ClusterSettings(Section):
         None, description="Short for a `fat_tree` of two tiers, with this many nodes on each leaf."
     )
     uplink_bandwidth: Rate | None = Field(None, description="A rack's uplink, in each direction.")
-    fabric: Annotated[AnyFabric, tables(read_fabric, {})] | None = Field(
+    fabric: Annotated[AnyFabric, tables(_fabric, {})] | None = Field(
         None, description='A `fat_tree`, a `dragonfly` or a `torus`, as { name = "torus", shape = [8, 8] }.'
     )
     switches_reduce: bool = Field(
         False, description="The network's switches can add, as with SHARP, so `auto` may choose `in_network`."
     )
-    links: Annotated[str | list[dict[str, Any]], reader(_links)] | None = Field(
+    links: Annotated[str | list[dict[str, Any]], reader(read_links)] | None = Field(
         None,
         description="A graph of sites: a CSV, GML or GraphML file, Slurm's `topology.conf`, a list of "
         'tables, or "topohub:NAME". It names the nodes.',
     )
-    sites: Annotated[list[str | int], reader(_sites)] | None = Field(
+    sites: Annotated[list[str | int], reader(read_sites)] | None = Field(
         None, description="The sites of `links` to keep, in the order of their nodes. Default: all."
     )
     nodes_per_site: dict[str, Index] | PerNode[Index] | None = Field(
@@ -303,6 +277,8 @@ class ClusterSettings(Section):
         if not settings.rated and 0 < gpu_link(settings.levels or ()) < made.gpu_link:
             settings = settings.model_copy(update={"rated": {"gpu_link_bandwidth": made.gpu_link}})
         if (size := settings.nodes_per_rack) and (rate := settings.uplink_bandwidth):
+            from emu.scenario.fabric import Racks
+
             racks = Racks(name="fat_tree", nodes_per_switch=min(size, MAX_RANKS), uplink_bandwidth=rate)
             settings = settings.model_copy(update={"fabric": racks})
             if size >= (settings.nodes or 0):

@@ -87,6 +87,19 @@ def test_imports_stay_light():
     assert not loaded_by(run) & {"numba", "ml_dtypes", "scipy", "networkx", "matplotlib", "torch"}
 
 
+def test_a_small_prediction_loads_only_what_it_needs():
+    loaded = loaded_by("import emu; emu.predict({'cluster': {'nodes': 2}})")
+    assert not loaded & {
+        "llvmlite",
+        "psutil",
+        "rich",
+        "zmq",
+        "numpy.ma",
+        "emu.scenario.fabric",
+        "emu.checker",
+    }
+
+
 def test_every_public_name_exists():
     assert [name for name in emu.__all__ if not hasattr(emu, name)] == []
 
