@@ -7,7 +7,6 @@ from emu.machine.model import Machine
 from emu.machine.software import in_force
 from emu.machine.switched import Switched
 from emu.scenario.cluster import ClusterSettings
-from emu.scenario.fabric import DragonflySettings, FatTreeSettings, TorusSettings
 
 
 def build(settings: ClusterSettings) -> Machine:
@@ -27,19 +26,19 @@ def under(machine: Machine, library: str | None) -> Machine:
 
 def _fabric(settings: ClusterSettings) -> Fabric:
     """Each kind is imported when it is asked for, which keeps the start quick."""
-    match settings.fabric:
-        case FatTreeSettings():
-            from emu.machine.fabrics.fat_tree import FatTree
+    fabric = settings.fabric
+    if fabric and fabric.name == "fat_tree":
+        from emu.machine.fabrics.fat_tree import FatTree
 
-            return FatTree(settings, settings.fabric)
-        case DragonflySettings():
-            from emu.machine.fabrics.dragonfly import Dragonfly
+        return FatTree(settings, fabric)
+    if fabric and fabric.name == "dragonfly":
+        from emu.machine.fabrics.dragonfly import Dragonfly
 
-            return Dragonfly(settings, settings.fabric)
-        case TorusSettings():
-            from emu.machine.fabrics.torus import Torus
+        return Dragonfly(settings, fabric)
+    if fabric and fabric.name == "torus":
+        from emu.machine.fabrics.torus import Torus
 
-            return Torus(settings, settings.fabric)
+        return Torus(settings, fabric)
     if settings.links is None:
         return Switched(settings)
     from emu.machine.graph import Graph
