@@ -1,9 +1,12 @@
 """Derived datatypes, against the standard's own definition: a list of numbers, each with its offset."""
 
+import ctypes
 import itertools
+import mmap
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -152,3 +155,16 @@ def test_records_travel_and_pack(MPI, world):
     ).Commit()
     MPI.COMM_SELF.Sendrecv([MPI.BOTTOM, 1, both], 0, 0, [got := bytearray(10), MPI.PACKED])
     assert got == apart[0].tobytes() + b"xy"
+
+
+@pytest.mark.parametrize("count", [4, 5])
+@in_ranks
+def test_a_short_message_touches_nothing_beyond_its_own_bytes(MPI, world, count):
+    pages = mmap.mmap(-1, 8 * mmap.PAGESIZE)
+    values = np.frombuffer(pages, float)
+    assert not ctypes.CDLL(None).mprotect(
+        ctypes.c_void_p(values.ctypes.data + mmap.PAGESIZE), 7 * mmap.PAGESIZE, 0
+    )
+    pair = MPI.DOUBLE.Create_vector(2, 1, 2).Commit()
+    MPI.COMM_SELF.Sendrecv(np.arange(1.0, count + 1), 0, recvbuf=[values, 1000, pair], source=0)
+    assert values[:9].tolist() == [1, 0, 2, 3, 0, 4, 5 if count == 5 else 0, 0, 0]

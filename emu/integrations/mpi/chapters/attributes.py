@@ -178,5 +178,6 @@ _offer(
 
 @named("MPII_Keyval_set_proxy")
 def _set_language(key: AttributeKey) -> None:
-    """MPICH's mpi_f08 says so that the callbacks are Fortran's."""
+    """MPICH's mpi_f08 says so that the callbacks are Fortran's. It has passed the state by its address."""
+    key.state = c_long.from_address(key.state).value
     key.copy, key.delete = Callback(key.copy.address, True), Callback(key.delete.address, True)

@@ -18,7 +18,7 @@ from emu.integrations.mpi.communicator import MpiComm
 from emu.integrations.mpi.constants import ErrorClass
 from emu.integrations.mpi.errors import MpiError
 from emu.integrations.mpi.request import MpiRequest, Steps, finish
-from emu.integrations.mpi.signatures import Callback, Long, function
+from emu.integrations.mpi.signatures import Address, Callback, Long, function, in_fortran
 from emu.integrations.mpi.status import NO_STATUS, STATUS_SIZE, MpiStatus, read_status, write_status
 
 
@@ -28,7 +28,7 @@ def _alone() -> MpiComm:
 
 
 class GeneralizedRequest(MpiRequest):
-    def __init__(self, query: Callback, free: Callback, cancel: Callback, state: int) -> None:
+    def __init__(self, query: Callback, free: Callback, cancel: Callback, state: c_long) -> None:
         super().__init__(_alone(), self._await_word, receives=True)
         self._callbacks, self._state = {"query": query, "free": free, "cancel": cancel}, state
         self._tag = self.comm.own_tag()
@@ -73,12 +73,18 @@ class GeneralizedRequest(MpiRequest):
 
     def _call(self, name: str, *more: Any) -> None:
         if (callback := self._callbacks[name]).address:
-            call_back(callback, f"the request's {name} callback", [c_long(self._state), *more])
+            call_back(callback, f"the request's {name} callback", [self._state, *more])
 
 
 @function
 def grequest_start(query: Callback, free: Callback, cancel: Callback, state: Long) -> MpiRequest:
-    return GeneralizedRequest(query, free, cancel, state).start()
+    return GeneralizedRequest(query, free, cancel, c_long(state)).start()
+
+
+@in_fortran("MPI_Grequest_start")
+def _start(query: Callback, free: Callback, cancel: Callback, state: Address) -> MpiRequest:
+    """Its callbacks get the program's own variable."""
+    return GeneralizedRequest(query, free, cancel, c_long.from_address(state)).start()
 
 
 @function
