@@ -160,9 +160,10 @@ class Watches:
 
 
 def is_mapped(region: Region) -> bool:
-    if region.stop - region.start <= _SURELY_MAPPED or region.runs is not None:
+    if region.stop - region.start <= _SURELY_MAPPED:
         return True
-    first_page = region.start - region.start % mmap.PAGESIZE
+    start = region.start if region.runs is None else region.stop - 1  # its gaps need not be
+    first_page = start - start % mmap.PAGESIZE
     return not _msync(first_page, region.stop - first_page, _MS_ASYNC)
 
 

@@ -105,10 +105,17 @@ class TypedBuffer:
         if self.datatype.dense or not len(packed):
             memory(self.address + self.datatype.true_lower, len(packed))[:] = packed
             return
-        if len(packed) < self.nbytes:
-            packed = np.concatenate([packed, self.read()[len(packed) :]])
-        for scattered, at, gathered, packed_at in self._copies(packed):
+        for scattered, at, gathered, packed_at in self._front(len(packed))._copies(packed):
             scattered[at] = gathered[packed_at]
+
+    def _front(self, nbytes: int) -> TypedBuffer:
+        """What a message fills. Programs give counts that are larger than their memory."""
+        items, rest = divmod(nbytes, self.datatype.size)
+        if not rest:
+            return self.part(0, items)
+        whole = placed(self.datatype, 0, items + 1)
+        lengths = np.minimum(whole.lengths, nbytes - (whole.lengths.cumsum() - whole.lengths))
+        return TypedBuffer(self.address, 1, Datatype(whole.offsets[lengths > 0], lengths[lengths > 0], 0, 0))
 
     def _copies(self, packed: np.ndarray) -> Iterator[tuple[np.ndarray, Any, np.ndarray, Any]]:
         """The two sides of each copy between memory and `packed`, each as an array and an index."""
