@@ -115,4 +115,7 @@ def sentence(run: Record) -> str:
     whose = "the average rank's"
     if unused:
         whose = f"{len(ranks) - unused} of the {len(ranks)} ranks got layers, and their"
-    return f"Limited by {SPLIT[ordered[0]]}: {whose} time is {', '.join(shares)}."
+    limit = SPLIT[ordered[0]]
+    if ordered[0] == "idle_s" and (run.get("loading_s") or 0.0) > parts["idle_s"] / 2:
+        limit = "loading samples (train.load_bandwidth)"
+    return f"Limited by {limit}: {whose} time is {', '.join(shares)}."

@@ -70,7 +70,10 @@ class TrainSettings(Section):
     target_accuracy: Number = Field(
         0.95, gt=0, le=1, description="The test accuracy that `time_to_target_s` is the time to."
     )
-    load_bandwidth: Rate = Field("1 GB/s", description="How fast a rank loads its samples, as float32.")
+    load_bandwidth: Rate = Field(
+        "1 GB/s",
+        description="How fast a rank loads its samples, as float32. GPUs default to their PCIe rate.",
+    )
     parallelism: Annotated[Literal["data", "sharded", "model"], Name] = Field(
         "data",
         description="`data` shares out the samples, `sharded` the samples and each layer's weights, and "

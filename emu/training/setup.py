@@ -8,7 +8,7 @@ from pathlib import Path
 from emu.common.host import available_memory
 from emu.common.units import parse_speed, show_size
 from emu.errors import CapacityError, ScenarioError
-from emu.gpu.prices import gpu_of
+from emu.gpu.prices import HOST_LINKS, gpu_of
 from emu.machine.model import Machine
 from emu.results import Training
 from emu.results.parts import LayerReport
@@ -60,6 +60,8 @@ class Setup:
 
 def set_up(point: Point, machine: Machine, *, training: bool) -> Setup:
     settings: TrainSettings = point.others.get("train") or TrainSettings.read({}, "train")
+    if "load_bandwidth" not in settings.model_fields_set and (gpu := gpu_of(machine, 0)):
+        settings = settings.model_copy(update={"load_bandwidth": HOST_LINKS[gpu.generation]})
     recipe, task, warnings = _recipe(settings, point.run.seed), None, list(machine.warnings)
     warnings += _without_bearing(point, settings) + _at_peak(point, machine)
     if settings.model == "mlp":

@@ -297,3 +297,12 @@ def test_a_step_that_would_not_fit_in_memory_is_refused_before_it_is_planned(mon
     monkeypatch.delattr("emu.training.step_plans.make_plan")
     with pytest.raises(emu.CapacityError, match="equal shares"):
         predict({"nodes": 1024}, model="gpt2", batch_size=1500)
+
+
+def test_gpus_load_their_samples_at_the_rate_of_their_link_unless_told(cli, tmp_path):
+    (tmp_path / "s.toml").write_text(
+        '[cluster]\npreset = "dgx_h100"\nnodes = 1\n[train]\nmodel = "resnet50"\nbatch_size = 1024\n'
+    )
+    assert "Limited by compute" in cli("predict", tmp_path / "s.toml").out
+    starved = cli("predict", tmp_path / "s.toml", "--set", "load_bandwidth=100MB/s")
+    assert "Limited by loading samples (train.load_bandwidth)" in starved.out
