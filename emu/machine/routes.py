@@ -46,9 +46,10 @@ class Routes:
     @classmethod
     def stacked(cls, parts: Sequence[Routes]) -> Routes:
         """The flows of each part, after those of the one before."""
-        columns = zip(*((np.diff(part.first), part.resource, part.weight) for part in parts), strict=True)
-        lengths, resource, weight = map(np.concatenate, columns)
-        return cls(_firsts(lengths), resource, weight)
+        before = np.cumsum([0, *(len(part.resource) for part in parts)])
+        ends = [part.first[1:] + hops for part, hops in zip(parts, before, strict=False)]
+        resource, weight = ([getattr(part, name) for part in parts] for name in ("resource", "weight"))
+        return cls(np.concatenate([[0], *ends]), np.concatenate(resource), np.concatenate(weight))
 
     def __len__(self) -> int:
         return len(self.first) - 1

@@ -44,6 +44,62 @@ def price(
     tariff, where = tariff or tariff_of(schedule, machine, precision), None
     if not machine.inside.uniform:
         where = locality(schedule, machine, precision.work_bytes * schedule.fill)
+    seconds, memory = _work(schedule, machine, precision, tariff, where, node)
+
+    message_keys, pair = _message_flows(schedule, machine, cluster_ranks, where)
+    ends = Ends(*message_keys.T[::2]), Ends(*message_keys.T[1::2])
+    routes, latency = machine.route(*ends)
+    work_keys, work_flow = np.zeros((0, 3), np.int32), np.zeros(len(kind), np.int32)
+    if len(works := np.flatnonzero(memory)):
+        work_keys, flow, work_routes = _work_flows(schedule, machine, precision, works, rank[works], where)
+        work_flow[works] = len(routes) + flow
+        routes = Routes.stacked((routes, work_routes))
+    by_nic = machine.by_nic(*ends)[pair]
+    latency, least_overhead = _flights(machine, tariff, payload, ends, pair, routes, latency)
+    link_bytes = payload / np.where(by_nic, tariff.network_share, tariff.link_share)
+    if machine.software.through_kernel:
+        seconds[sends] += by_nic * payload * kernel_seconds(machine, tariff, node[sends])
+    local_latency = np.zeros(len(kind)) if tariff.protocol else None
+    delays = Delays(schedule, machine, tariff, payload, by_nic, least_overhead)
+    for _, place, paying, each in delays.terms():
+        if place == "core":
+            np.add.at(seconds, paying, each)
+        elif place == "link":
+            link_bytes[by_nic] += each * machine.per_node("bandwidth")[node[paying]]
+        elif len(paying) and schedule.crosses[paying[0]]:
+            latency[np.searchsorted(sends, paying)] += each
+        elif local_latency is not None:
+            local_latency[paying] += each
+    messages = (payload, link_bytes, latency, pair)
+    if len(machine.inside.cpu_links):
+        routes.weight[:] *= easing(machine, routes, len(message_keys))
+    flows = (routes, message_keys, work_keys)
+    columns = (role, rank, seconds, memory, work_flow, *messages, *flows, local_latency)
+    return Costs(schedule, machine, precision, delays, *columns)
+
+
+def repriced(before: Costs, machine: Machine) -> Costs:
+    """The same schedule, priced on a machine of the same shape with other rates."""
+    costs = price(before.schedule, machine, before.precision, before.payload)
+    if symmetry := before.folding and before.schedule.symmetry:
+        keys = costs.message_keys
+        nics = machine.layout.node_of[keys[:, :2]] * machine.fabric.nics + keys[:, 2:4]
+        folding = fold(machine, symmetry, costs.routes, nics)
+        assert isinstance(folding, Folding), "the new rates tell equal nodes apart"
+        return replace(costs, folding=folding)
+    return costs
+
+
+def _work(
+    schedule: Schedule,
+    machine: Machine,
+    precision: Precision,
+    tariff: Tariff,
+    where: Locality | None,
+    node: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each operation's passes over data: seconds on its core, and bytes that flow through its node."""
+    kind = schedule.kind
     touched = bytes_touched(schedule, precision, tariff)
     if precision.recodes and (passes := (machine.settings.encode_passes or {}).get(precision.wire.name)):
         touched[narrowed(schedule, precision.wire_across).message & (kind == ops.SEND)] *= passes
@@ -64,52 +120,9 @@ def price(
     seconds /= machine.core_bandwidth[node]
     if (copy_rate := machine.software.habits.copy_rate) < machine.core_bandwidth.max():
         seconds += touched * np.maximum(1 / copy_rate - 1 / machine.core_bandwidth[node], 0.0)
-    del touched
     computes = np.flatnonzero(kind == ops.COMPUTE)
     seconds[computes] = schedule.count[computes] / ops.PICOSECONDS
-
-    message_keys, pair = _message_flows(schedule, machine, cluster_ranks, where)
-    ends = Ends(*message_keys.T[::2]), Ends(*message_keys.T[1::2])
-    routes, latency = machine.route(*ends)
-    by_nic = machine.by_nic(*ends)[pair]
-    latency, least_overhead = _flights(machine, tariff, payload, ends, pair, routes, latency)
-    link_bytes = payload / np.where(by_nic, tariff.network_share, tariff.link_share)
-    if machine.software.through_kernel:
-        seconds[sends] += by_nic * payload * kernel_seconds(machine, tariff, node[sends])
-    local_latency = np.zeros(len(kind)) if tariff.protocol else None
-    delays = Delays(schedule, machine, tariff, payload, by_nic, least_overhead)
-    for _, place, paying, each in delays.terms():
-        if place == "core":
-            np.add.at(seconds, paying, each)
-        elif place == "link":
-            link_bytes[by_nic] += each * machine.per_node("bandwidth")[node[paying]]
-        elif len(paying) and schedule.crosses[paying[0]]:
-            latency[np.searchsorted(sends, paying)] += each
-        elif local_latency is not None:
-            local_latency[paying] += each
-    messages = (payload, link_bytes, latency, pair)
-    work_keys, work_flow = np.zeros((0, 3), np.int32), np.zeros(len(kind), np.int32)
-    if len(works := np.flatnonzero(memory)):
-        work_keys, flow, work_routes = _work_flows(schedule, machine, precision, works, rank[works], where)
-        work_flow[works] = len(routes) + flow
-        routes = Routes.stacked((routes, work_routes))
-    if len(machine.inside.cpu_links):
-        routes.weight[:] *= easing(machine, routes, len(message_keys))
-    flows = (routes, message_keys, work_keys)
-    columns = (role, rank, seconds, memory, work_flow, *messages, *flows, local_latency)
-    return Costs(schedule, machine, precision, delays, *columns)
-
-
-def repriced(before: Costs, machine: Machine) -> Costs:
-    """The same schedule, priced on a machine of the same shape with other rates."""
-    costs = price(before.schedule, machine, before.precision, before.payload)
-    if symmetry := before.folding and before.schedule.symmetry:
-        keys = costs.message_keys
-        nics = machine.layout.node_of[keys[:, :2]] * machine.fabric.nics + keys[:, 2:4]
-        folding = fold(machine, symmetry, costs.routes, nics)
-        assert isinstance(folding, Folding), "the new rates tell equal nodes apart"
-        return replace(costs, folding=folding)
-    return costs
+    return seconds, memory
 
 
 def _flights(

@@ -30,7 +30,7 @@ def empty_tables(machine: Machine, now: float, pools: bool) -> Tables:
         link_bytes=np.empty(0),
         latency=np.empty(0),
         lane=np.empty((0, events.LAP + 1), np.int32),
-        flow=np.empty((0, 7), np.int32),
+        flow=np.empty((0, 10), np.int32),
         motion=np.empty((0, 6)),
         found_flows=np.empty(0, np.int32),
         rated=np.empty(0, np.int32),

@@ -65,7 +65,7 @@ STARTED, WORKED, MOVED, ENDED = range(4)  # when; MOVED: a message set out, or a
 # Columns of lap. A later lap's row is ROW + LENGTH * lap. The last two are set where a lane's lap ends.
 ROW, LENGTH, LONGER_AT, LAPS, MESSAGES = range(5)
 HEAD, TAIL = range(2)  # core
-SEEN, BOTTLENECK, HOLDER, LEADER, FIRST_HOP, END_HOP, IS_RATED = range(7)  # flow
+SEEN, BOTTLENECK, HOLDER, LEADER, FIRST_HOP, END_HOP, IS_RATED, PARENT, ELDER, YOUNGER = range(10)  # flow
 LEFT, SPEED, SINCE, RATE, OFFER, LEAD = range(6)  # motion. Its bytes move at SPEED, which is RATE rounded.
 LINK, OWNER, PREVIOUS, NEXT = range(4)  # hop: the flows of a link form a list
 # Columns of link. USERS take USED of it between them, and it is the bottleneck of so many as it LIMITS.

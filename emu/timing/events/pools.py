@@ -1,6 +1,6 @@
 """The flows that a crowded link holds back all have one rate, so a change need not visit each of them.
 
-A pooled flow leaves that link's list for a circle in the order of their ends, and its LEFT becomes what the
+A pooled flow leaves that link's list for a heap in the order of their ends, and its LEFT becomes what the
 pool's clock, which counts one flow's bytes, will read then. Only the first has an event. On its other links
 it reserves the pool's ceiling, which is its RATE meanwhile, until one of them is full.
 """
@@ -13,17 +13,17 @@ from emu.timing.events import (
     CEILING,
     CLOCK,
     CROWDED,
+    ELDER,
     END_HOP,
     FIRST,
     FIRST_HOP,
     LEFT,
     LINK,
-    NEXT,
     OFFERED,
     OWNER,
     PACE,
+    PARENT,
     POOL,
-    PREVIOUS,
     RATE,
     READ_AT,
     RESERVING,
@@ -32,6 +32,7 @@ from emu.timing.events import (
     SPARE,
     SPEED,
     WEIGHT,
+    YOUNGER,
     Tables,
 )
 from emu.timing.events.heap import schedule
@@ -66,32 +67,25 @@ def join_pool(t: Tables, f: int) -> None:
     end = clock(t, link) + max(t.motion[f, LEFT] - t.motion[f, SPEED] * (t.now[0] - t.motion[f, SINCE]), 0.0)
     t.flow[f, SEEN], t.motion[f, LEFT], t.motion[f, RATE] = POOLED, end, ceiling
     schedule(t, f, inf)
-    if first < 0:
-        t.link[link, POOL] = hop[own, PREVIOUS] = hop[own, NEXT] = own
-        return
-    before = hop[first, PREVIOUS]
-    if end < t.motion[hop[first, OWNER], LEFT]:
-        schedule(t, hop[first, OWNER], inf)
-        t.link[link, POOL] = own
-    else:
-        while t.motion[hop[before, OWNER], LEFT] > end:
-            before = hop[before, PREVIOUS]
-    hop[own, PREVIOUS], hop[own, NEXT] = before, hop[before, NEXT]
-    hop[hop[before, NEXT], PREVIOUS] = own
-    hop[before, NEXT] = own
+    t.flow[f, ELDER] = t.flow[f, YOUNGER] = -1
+    t.link[link, POOL] = meld(t, first, f, -1)
+    if first >= 0 and t.link[link, POOL] == f:
+        schedule(t, first, inf)
 
 
 def leave_pool(t: Tables, f: int) -> None:
     """It has no rate then, so its links must be shared again at this instant."""
-    hop, link = t.hop, t.flow[f, BOTTLENECK]
+    link = t.flow[f, BOTTLENECK]
     own = hop_on(t, f, link)
     vote(t, f)
     t.motion[f, LEFT] = max(t.motion[f, LEFT] - clock(t, link), 0.0)
     t.pool[link, WEIGHT] -= t.weight[own]
-    before, after = hop[own, PREVIOUS], hop[own, NEXT]
-    hop[before, NEXT], hop[after, PREVIOUS] = after, before
-    if t.link[link, POOL] == own:
-        t.link[link, POOL] = after if after != own else -1
+    parent = t.flow[f, PARENT]
+    heir = meld(t, t.flow[f, ELDER], t.flow[f, YOUNGER], parent)
+    if parent < 0:
+        t.link[link, POOL] = heir
+    else:
+        t.flow[parent, ELDER if t.flow[parent, ELDER] == f else YOUNGER] = heir
     for h in range(t.flow[f, FIRST_HOP], t.flow[f, END_HOP]):
         if h != own:
             unlink(t, h, RESERVING)
@@ -100,6 +94,24 @@ def leave_pool(t: Tables, f: int) -> None:
         enlist(t, h, FIRST)
     t.motion[f, RATE] = t.motion[f, SPEED] = 0.0
     t.flow[f, SEEN], t.motion[f, SINCE] = -1, t.now[0]
+
+
+def meld(t: Tables, one: int, other: int, parent: int) -> int:
+    """Join two skew heaps of flows (Sleator and Tarjan, 1986) under that parent. Return the first flow."""
+    flow, first, above = t.flow, -1, parent
+    while one >= 0 or other >= 0:
+        if one < 0 or (other >= 0 and t.motion[other, LEFT] < t.motion[one, LEFT]):
+            one, other = other, one
+        flow[one, PARENT] = above
+        if first < 0:
+            first = one
+        else:
+            flow[above, ELDER] = one
+        if other < 0:
+            break
+        above, one = one, flow[one, YOUNGER]
+        flow[above, YOUNGER] = flow[above, ELDER]
+    return first
 
 
 def call_back(t: Tables, link: int) -> bool:
@@ -112,12 +124,12 @@ def call_back(t: Tables, link: int) -> bool:
         leave_pool(t, f)
     while t.link[link, POOL] >= 0 and t.pool[link, OFFERED] > t.pool[link, CEILING]:
         t.link[link, CROWDED], left = PATIENCE, left + 1
-        leave_pool(t, t.hop[t.link[link, POOL], OWNER])
+        leave_pool(t, t.link[link, POOL])
     return left > 0
 
 
 def set_pace(t: Tables, link: int) -> None:
-    reading, pace, f = clock(t, link), t.pool[link, OFFERED], t.hop[t.link[link, POOL], OWNER]
+    reading, pace, f = clock(t, link), t.pool[link, OFFERED], t.link[link, POOL]
     t.pool[link, CLOCK], t.pool[link, READ_AT], t.pool[link, PACE] = reading, t.now[0], pace
     left = max(t.motion[f, LEFT] - reading, 0.0)
     schedule(t, f, t.now[0] + left / pace if pace > 0 else inf)
