@@ -122,8 +122,11 @@ class Goal:
         ranks = len(counts)
         if not collective.transposes:
             return cls(collective, ranks, int(counts.sum()), root, tuple(counts.tolist()))
-        rows = np.broadcast_to(counts, (ranks, ranks))
-        return cls(collective, ranks, int(rows.sum(axis=1).max()), root, tuple(map(tuple, rows.tolist())))
+        rows = np.atleast_2d(counts)
+        copies = ranks // len(rows)  # of a row that all share, which then takes memory only once
+        return cls(
+            collective, ranks, int(rows.sum(axis=1).max()), root, tuple(map(tuple, rows.tolist())) * copies
+        )
 
     @cached_property
     def _blocks(self) -> Blocks:
