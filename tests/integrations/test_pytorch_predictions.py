@@ -94,6 +94,25 @@ def test_each_stage_of_a_pipeline_is_traced(predict):
     assert row.ranks[16].peak_memory_bytes > row.ranks[0].peak_memory_bytes
 
 
+def test_a_prediction_keeps_the_channels_last_and_attends_as_a_gpu_does(predict):
+    text = """
+        layer = torch.nn.Conv2d(64, 64, 3).cuda().to(memory_format=torch.channels_last)
+        torch.nn.init.trunc_normal_(torch.empty(2**20, device="cuda"))
+        print(layer(torch.ones(8, 64, 64, 64, device="cuda")).stride(1))
+        query = torch.ones(1, 8, 512, 64, dtype=torch.bfloat16, device="cuda", requires_grad=True)
+        mask = query.new_ones(512, 512)
+        for operand, bias in ((query, None), (query.float(), None), (query, mask.T)):
+            print(torch.nn.functional.scaled_dot_product_attention(*[operand] * 3, bias).grad_fn.name())
+        optimizer = torch.optim.SGD(layer.parameters())
+        for _ in range(3):
+            optimizer.step()
+    """
+    (row,) = predict(text, nodes=1, ranks_per_node=1)
+    stride, narrow, wide, transposed = row.ranks[0].stdout.split()
+    assert stride == "1" and "Cudnn" in narrow and "Efficient" in wide and "Attention" not in transposed
+    assert not row.warnings
+
+
 def test_no_value_that_was_not_computed_passes_for_a_real_one(predict, tmp_path):
     (kept := tmp_path / "weights.pt").write_text("from a real run")
     text = f"""

@@ -65,16 +65,20 @@ def _attention(
 ) -> Tensor:
     """Chooses as on a GPU, among the kernels that the script allows."""
     scale, allowed = options.get("scale"), torch.backends.cuda
+    if not location(query) or (causal and mask is not None):
+        plain, whole = (
+            aten.scaled_dot_product_attention.default,
+            torch._C.DispatchKey.CompositeImplicitAutograd,
+        )
+        return plain._op_dk(whole, query, key, value, mask, dropout, causal, **options)
+    if mask is not None and mask.dtype == torch.bool:
+        mask = torch.zeros_like(mask, dtype=query.dtype).masked_fill_(~mask, -torch.inf)
     fused = (
-        location(query)
-        and query.dim() == key.dim() == 4
+        query.dim() == key.dim() == 4
         and query.dtype != torch.float64
-        and not (causal and mask is not None)
         and all(each.stride(-1) == 1 for each in (query, key, value, mask) if each is not None)
     )
     if fused and (key.shape[1] == query.shape[1] or options.get("enable_gqa")):
-        if mask is not None and mask.dtype == torch.bool:
-            mask = torch.zeros_like(mask, dtype=query.dtype).masked_fill_(~mask, -torch.inf)
         narrow = query.itemsize == 2 and query.shape[-1] <= _WIDEST_HEAD
         flash = allowed.flash_sdp_enabled() and narrow and mask is None and value.shape[-1] == query.shape[-1]
         efficient = allowed.mem_efficient_sdp_enabled() and key.shape[1] == query.shape[1]
@@ -88,10 +92,7 @@ def _attention(
             return aten._scaled_dot_product_efficient_attention(
                 *operands, True, dropout, causal, scale=scale
             )[0]
-    plain = aten.scaled_dot_product_attention.default._op_dk
-    return plain(
-        torch._C.DispatchKey.CompositeImplicitAutograd, query, key, value, mask, dropout, causal, **options
-    )
+    return aten._scaled_dot_product_attention_math(query, key, value, mask, dropout, causal, **options)[0]
 
 
 class _Scores:

@@ -24,15 +24,22 @@ _ONLY_PASS_ON = (
 )
 
 
-def is_read_by_torch() -> bool:
-    """DDP, for one, checks that all ranks have the same model. Its reading is no path of the script's."""
+def _reader() -> str:
+    """The module that asked for a value."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_globals.get("__name__", "").startswith(_ONLY_PASS_ON):
         frame = frame.f_back
-    return bool(frame and frame.f_globals.get("__name__", "").startswith("torch."))
+    return frame.f_globals.get("__name__", "") if frame else ""
+
+
+def is_read_by_torch() -> bool:
+    """DDP, for one, checks that all ranks have the same model. Its reading is no path of the script's."""
+    return _reader().startswith("torch.")
 
 
 def note_guess() -> None:
+    if _reader() == "torch.nn.init":  # which only draws a weight again
+        return
     device.get().warn(
         "the script's path depends on a value that was not computed, and the prediction guesses it"
     )
