@@ -17,6 +17,9 @@ from emu.training.recipe import Recipe
 FORWARD, BACKWARD, UPDATE = "forward", "backward", "update"
 SEND, RECEIVE, COLLECT = "send", "receive", "collect"
 ALLREDUCE, ALL_GATHER, REDUCE_SCATTER = "allreduce", "all_gather", "reduce_scatter"
+# How often a forward pass reads or writes each value that it keeps: in a product, a norm, a cast, an
+# activation and a residual sum. With this, ResNet-50 and GPT-2 take about what they did on an H100.
+_TOUCHES = 5
 
 Call = TypeVar("Call")
 
@@ -102,10 +105,9 @@ class Workload:
         operations = self.total(kind, layers) * samples + self.total("fixed", layers) * passes
         if not (gpu := self._gpu(rank)):
             return operations / rate(self._rates(rank), self.recipe.storage)
-        # Each layer has its products, and a pass that reads and writes its activations.
         kernels = passes * len(layers)
         products = Work(0, operations, self.recipe.storage, kernels=kernels)
-        activations = Work(2 * passes * self.activation_bytes(layers, samples), kernels=kernels)
+        activations = Work(_TOUCHES * passes * self.activation_bytes(layers, samples), kernels=kernels)
         return gpu.seconds(products) + gpu.seconds(activations)
 
     def update_seconds(self, parameters: int, rank: int) -> float:

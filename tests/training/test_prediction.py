@@ -7,7 +7,6 @@ import pytest
 
 import emu
 import emu.training.run
-from emu.gpu.prices import SUSTAINED
 from emu.machine.build import build
 from emu.reports.sentences import sentence
 from emu.scenario.model import Scenario
@@ -213,15 +212,14 @@ def test_a_gpu_pays_the_price_of_its_operators_in_their_format():
     def compute(cluster, **train):
         gpu = {"preset": "dgx_h100", "nodes": 1, "ranks_per_node": 1} | cluster
         (run,) = predict(gpu, model="gpt2", batch_size=8, **train)
-        return run.compute_s, 3 * 8 * sum(layer["forward_flops"] for layer in run.layers)
+        return run.compute_s
 
-    (wide, operations), (narrow, _) = compute({}), compute({}, precision="mixed")
-    # So small a model spends much of its time on operators that only stream.
-    assert SUSTAINED / 3 < operations / narrow / 989e12 < SUSTAINED and 1.5 < wide / narrow < 2
-    assert compute({"gpu_speed": 2})[0] == pytest.approx(wide / 2)
-    stated = compute({}, precision="mixed", bfloat16_speedup=4)[0]
+    wide, narrow = compute({}), compute({}, precision="mixed")
+    assert narrow == pytest.approx(0.0449, rel=0.15) and 1.5 < wide / narrow < 2  # as on a real H100
+    assert compute({"gpu_speed": 2}) == pytest.approx(wide / 2)
+    stated = compute({}, precision="mixed", bfloat16_speedup=4)
     table = {"float32": "495 TFLOP/s", "bfloat16": "1980 TFLOP/s"}
-    assert stated == pytest.approx(compute({"flops": table}, precision="mixed")[0]) and stated < narrow
+    assert stated == pytest.approx(compute({"flops": table}, precision="mixed")) and stated < narrow
 
 
 @pytest.mark.parametrize(
