@@ -12,7 +12,7 @@ from emu.machine.build import under
 from emu.numerics.formats import is_float
 from emu.planning.builder import Builder
 from emu.planning.folding import NoSymmetryError
-from emu.planning.judging import calls_to_judge, least_time, median_time, survivable
+from emu.planning.judging import HopelessError, calls_to_judge, least_time, median_time, survivable
 from emu.planning.plan import Plan
 from emu.scenario.call_spec import CallSpec
 from emu.schedule.narrowing import check_level
@@ -107,10 +107,15 @@ def context_for(spec: CallSpec, conditions: Conditions) -> Context:
         survived, effort.expected = survivable(conditions), 0
         builder = Builder(spec, survived, layout, choice, trial=True)
         # On a large cluster, a fold that is only nearly right is enough to show that a candidate loses.
-        plan = builder.roughly(limit) if beat < inf and layout.ranks >= _MANY_RANKS else None
+        plan, too_slow = None, _ROUGHNESS * beat
+        if beat < inf and layout.ranks >= _MANY_RANKS:
+            try:
+                plan = replace(builder, beat=too_slow).roughly(limit)
+            except HopelessError as hopeless:
+                effort.operations += _EFFORT_A_TRIAL + hopeless.operations
+                return inf
         if plan and plan.folded and plan.folded.doubts:
             effort.operations += _EFFORT_A_TRIAL + len(plan.schedule)
-            too_slow = _ROUGHNESS * beat
             if least_time(plan.costs) > too_slow or median_time(plan.costs, survived, 1) > too_slow:
                 return inf
             plan = None

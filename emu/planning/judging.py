@@ -4,8 +4,14 @@ from __future__ import annotations
 
 from math import inf
 
+import numpy as np
+
+from emu.machine.model import Machine
+from emu.numerics.precision import Precision
+from emu.schedule.schedule import Schedule
 from emu.timing.conditions import Conditions
 from emu.timing.costs import Costs
+from emu.timing.pricing import price
 from emu.timing.timeline import play
 
 
@@ -40,3 +46,22 @@ def least_time(costs: Costs) -> float:
     capacity = costs.machine.capacity
     links = (costs.link_load() / capacity).max(initial=0)
     return float(max(costs.core_load().max(), links))
+
+
+class HopelessError(Exception):
+    """A candidate of so many operations cannot reach the time that it has to beat."""
+
+    def __init__(self, operations: int) -> None:
+        self.operations = operations
+
+
+def give_up_early(
+    schedule: Schedule, machine: Machine, precision: Precision, payload: np.ndarray, beat: float
+) -> None:
+    """If its delays or the network alone take too long. To follow its data through caches costs far more."""
+    if beat == inf or not machine.inside.caches or machine.message_time:  # that table asks where data lies
+        return
+    costs, links = price(schedule, machine, precision, payload, with_work=False), slice(machine.network_links)
+    network = (costs.link_load()[links] / machine.capacity[links]).max(initial=0)
+    if max(costs.core_load().max(), network) > beat:
+        raise HopelessError(len(schedule))

@@ -3,6 +3,7 @@
 import pytest
 
 import emu
+from emu.planning import judging
 from tests.support import command, runs_of, write
 
 CLUSTER = {"nodes": 4}
@@ -101,3 +102,22 @@ def test_the_runner_up_is_timed_even_if_it_is_large_and_cannot_win():
     cluster = {"nodes": 512, "message_overhead": "10 us"}
     (row,) = emu.tune({"cluster": cluster, "allreduce": call}, budget=20_000)
     assert row.algorithm == "rabenseifner" and "direct" in {rival["algorithm"] for rival in row.rivals}
+
+
+@pytest.mark.parametrize("size", ["4 KiB", "1 MiB"])
+def test_giving_up_on_a_candidate_before_its_data_is_followed_changes_no_rival(monkeypatch, size):
+    levels = [{"name": "socket", "count": 2, "cache_size": "256 KiB"}]
+    cluster = {"nodes": 32, "ranks_per_node": 8, "levels": levels}
+    call = {"algorithm": ["rabenseifner", "bine", "direct", "ring"], "size": size}
+    given_up, check = [], judging.give_up_early
+
+    def noting(*given):
+        given_up.append(True)
+        check(*given)
+        given_up.pop()
+
+    monkeypatch.setattr("emu.planning.builder.give_up_early", noting)
+    (quick,) = emu.tune({"cluster": cluster, "allreduce": call}, budget=60_000)
+    monkeypatch.setattr("emu.planning.builder.give_up_early", lambda *given: None)
+    (slow,) = emu.tune({"cluster": cluster, "allreduce": call}, budget=60_000)
+    assert given_up and quick.rivals == slow.rivals
