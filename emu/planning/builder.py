@@ -17,6 +17,7 @@ from emu.machine.model import Machine
 from emu.numerics.precision import Precision
 from emu.numerics.scaling import STATISTICS
 from emu.planning.folding import NearSymmetryError, NoSymmetryError, folded
+from emu.planning.judging import give_up_early
 from emu.planning.plan import Plan, arithmetic
 from emu.planning.rounds import Rounds, shares_links, steady
 from emu.scenario.call_spec import CallSpec
@@ -54,6 +55,7 @@ class Builder:
     trial: bool = False
     skipped: int = 0  # rounds
     rolls: bool = False
+    beat: float = inf  # seconds, for a candidate that may be given up before it is priced
 
     @property
     def machine(self) -> Machine:
@@ -191,7 +193,9 @@ class Builder:
         precision = self.spec.precision
         if len(schedule) > _QUICK:
             hand_back_large_arrays()
-        costs = price(schedule, self.machine, precision, _payload(schedule, precision, proof))
+        payload = _payload(schedule, precision, proof)
+        give_up_early(schedule, self.machine, precision, payload, self.beat)
+        costs = price(schedule, self.machine, precision, payload)
         if schedule.rolled and schedule.rolled.longer_at.any():
             longer = replace(schedule, count=schedule.count + (schedule.rolled.longer_at > 0))
             payload = _payload(longer, precision, proof)

@@ -31,8 +31,9 @@ def price(
     precision: Precision,
     payload: np.ndarray,
     tariff: Tariff | None = None,
+    with_work: bool = True,
 ) -> Costs:
-    """`payload` has the bytes of each message between nodes."""
+    """`payload` has the bytes of each message between nodes. Without work, data has no place in a node."""
     kind, sends = schedule.kind, schedule.network_sends
     cluster_ranks = np.asarray(schedule.layout.cluster_ranks, np.int32)
     rank = cluster_ranks[schedule.rank] if schedule.layout.cluster else schedule.rank
@@ -42,9 +43,12 @@ def price(
     role[sends] = TRANSMIT
 
     tariff, where = tariff or tariff_of(schedule, machine, precision), None
-    if not machine.inside.uniform:
-        where = locality(schedule, machine, precision.work_bytes * schedule.fill)
-    seconds, memory = _work(schedule, machine, precision, tariff, where, node)
+    if with_work:
+        if not machine.inside.uniform:
+            where = locality(schedule, machine, precision.work_bytes * schedule.fill)
+        seconds, memory = _work(schedule, machine, precision, tariff, where, node)
+    else:
+        seconds, memory = np.zeros((2, len(kind)))
 
     message_keys, pair = _message_flows(schedule, machine, cluster_ranks, where)
     ends = Ends(*message_keys.T[::2]), Ends(*message_keys.T[1::2])
