@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 from math import isqrt, prod
 
 from emu.integrations.mpi.abi import either
@@ -11,24 +12,29 @@ from emu.integrations.mpi.errors import require
 from emu.integrations.mpi.signatures import Ints, function
 
 
+@lru_cache(maxsize=1024)
 def _divisors(number: int) -> list[int]:
     small = [n for n in range(1, isqrt(number) + 1) if number % n == 0]
     return sorted({*small, *(number // n for n in small)})
 
 
-def _grids(number: int, count: int, largest: int) -> Iterator[list[int]]:
-    """Each way to write `number` as `count` factors that do not grow."""
-    if number == 1:
-        yield [1] * count
+def _grids(number: int, count: int, shortest: int, longest: int) -> Iterator[list[int]]:
+    """Each way to write `number` as `count` sides that do not grow, and lie between these lengths."""
+    if not count:
+        yield []
         return
     for first in _divisors(number):
-        if first <= largest and first**count >= number:
-            yield from ([first, *rest] for rest in _grids(number // first, count - 1, first))
+        if shortest <= first <= longest and first * shortest ** (count - 1) <= number <= first**count:
+            yield from ([first, *rest] for rest in _grids(number // first, count - 1, shortest, first))
 
 
 def grid_of_mpich(number: int, count: int) -> list[int]:
     """The longest side and the shortest are as close as can be; then the short sides are longest."""
-    return min(_grids(number, count, number), key=lambda grid: (grid[0] - grid[-1], [-n for n in grid[::-1]]))
+    best = next(_grids(number, count, 1, number))  # its longest side is as short as can be
+    for shortest in (side for side in _divisors(number) if side >= best[-1] and side**count <= number):
+        rivals = _grids(number, count, shortest, shortest + best[0] - best[-1])
+        best = min([best, *rivals], key=lambda grid: (grid[0] - grid[-1], [-side for side in grid[::-1]]))
+    return best
 
 
 def grid_of_open_mpi(number: int, count: int) -> list[int]:
