@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from weakref import WeakValueDictionary
 
+from emu.common.progress import showing_progress
 from emu.planning.choosing import make_plan
 from emu.planning.plan import Plan
 from emu.scenario.call_spec import CallSpec
@@ -41,7 +42,8 @@ class Planner:
         key = (spec, conditions.machine, conditions.seed, proved, folds, shown, extends, outlook, edition)
         plan = self._plans.get(key)
         if plan is None:
-            plan = make_plan(spec, conditions, proved=proved, folds=folds, shown=shown, extends=extends)
+            with showing_progress(algorithm.label):  # for a `Cluster`, whose calls are in no sweep
+                plan = make_plan(spec, conditions, proved=proved, folds=folds, shown=shown, extends=extends)
             self._plans[key] = plan
         self._keep(plan)
         return plan
