@@ -72,7 +72,10 @@ def fold(machine: Machine, symmetry: Symmetry, routes: Routes, nics: np.ndarray)
 
 def _fold_network(machine: Machine, symmetry: Symmetry, pairs: np.ndarray) -> Folding | Symmetry:
     if len(pairs) * symmetry.copies > _MOST_ROUTES:
-        raise CapacityError(f"its messages take over {_MOST_ROUTES:,} different routes")
+        raise CapacityError(
+            f"its messages take over {_MOST_ROUTES:,} different routes. "
+            "Use fewer nodes, or an algorithm in which a rank has fewer peers."
+        )
     (node, nic), columns = np.divmod(pairs.T[:, :, None], machine.fabric.nics), np.arange(symmetry.copies)
     source, target = (symmetry.moved(node, columns) * machine.fabric.nics + nic).reshape(2, -1)
     routes, latency = machine.between_nics(source, target)

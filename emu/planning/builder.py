@@ -82,7 +82,7 @@ class Builder:
         return Plan(spec, self.choice, self._price(schedule, proof), proof)
 
     def briefest(self, limit: int, least: int) -> Plan:
-        """As `shortest`, and with only so many rounds of a long loop as show its pace."""
+        """As `shortest`, with long loops rolled, and with only so many of their rounds as show their pace."""
         if not self.conditions.steady or self._needs_proof or self.spec.precision.needs_statistics:
             return self.shortest(limit, least)
         loop = longest_loop(self.choice.write, self.layout, self.spec.goal)
