@@ -19,7 +19,7 @@ from emu.numerics.scaling import STATISTICS
 from emu.planning.folding import NearSymmetryError, NoSymmetryError, folded
 from emu.planning.judging import give_up_early
 from emu.planning.plan import Plan, arithmetic
-from emu.planning.rounds import Rounds, shares_links, steady
+from emu.planning.rounds import Rounds, may_fall_out_of_step, steady
 from emu.scenario.call_spec import CallSpec
 from emu.schedule.collectives import Goal
 from emu.schedule.layout import Layout
@@ -106,7 +106,7 @@ class Builder:
         rounds = Rounds(loop.rounds, self.choice.settled)
         if loop.travels:
             costs = planned(2).costs
-            if costs.schedule.symmetry or shares_links(costs):
+            if costs.schedule.symmetry or may_fall_out_of_step(costs):
                 rounds = rounds._replace(period=len(costs.schedule.recorded))
         if found := steady(rounds, trial):
             return replace(plans[found.costs], extended=found)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.schedule.schedule import END, Loop
+from emu.schedule.schedule import END, SEND, Loop
 from emu.timing.costs import Costs
 from emu.timing.events import ENDED
 from emu.timing.locality import ages
@@ -59,8 +59,11 @@ def steady(rounds: Rounds, trial: Trial) -> Timeline | None:
     return None
 
 
-def shares_links(costs: Costs) -> bool:
-    """Messages that pass one another at first may meet once a delay has travelled all round a ring."""
+def may_fall_out_of_step(costs: Costs) -> bool:
+    """In a ring whose messages meet on links, one longer block can upset all once it has gone round."""
+    lengths = costs.schedule.count[costs.schedule.kind == SEND]
+    if np.all(lengths == lengths[:1]):
+        return False
     routes, capacity, links = costs.routes, costs.machine.capacity, costs.machine.network_links
     wanted = routes.load(routes.alone(capacity), len(capacity))
     return bool(np.any(wanted[:links] > (1 + _AGREEMENT) * capacity[:links]))
