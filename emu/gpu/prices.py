@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # Measured on an H100. docs/studies/training.md has the method, and the errors.
 SUSTAINED = 0.73  # of the peak rate, which large products reach once the GPU is at its power limit
 # At that limit, GPUs take up to this share more or less time for their arithmetic, and the slowest sets a
-# job's pace. benchmarks/training_steps.py fits it, so it also holds what their calls take from their kernels.
+# job's pace. It comes from published steps, so it also holds what their calls take from their kernels.
 SPREAD = 0.11
 MEMORY_SHARE = 0.9  # of the data sheet's rate, which a kernel that only streams reaches
 # The bytes a second that the multiprocessors can fetch for themselves. Up to the H100 they kept pace with

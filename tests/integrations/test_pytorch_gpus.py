@@ -279,6 +279,8 @@ def test_a_recurrent_layer_is_one_call_of_cudnn_each_way(cluster):
     def program(rank):
         layers = [kind(64, 64, batch_first=True).cuda() for kind in (torch.nn.LSTM, torch.nn.GRU)]
         x = torch.ones(16, 20, 64, device="cuda")
+        packed = torch.nn.utils.rnn.pack_padded_sequence(x[:2], [20, 3], batch_first=True)
+        assert layers[1](packed)[0].data.is_cuda and not packed.batch_sizes.is_cuda
         return [timed(lambda layer=layer: layer(x)[0].sum().backward()) for layer in layers]
 
     gate = 3 * 2 * 16 * 20 * 2 * 64**2 / (SHARE * 4e9)  # in TF32

@@ -41,7 +41,8 @@ _HOST_WORK = 4096  # an operator on fewer of the host's elements is mostly Pytho
 # What C++ makes for these, such as the buckets of DDP, is where the model is.
 _DDP_CHECKS = "torch.distributed.utils"  # its C++ moves a tensor to the GPU, which here is no move
 _FOR_THE_MODEL = ("torch.nn.parallel", _DDP_CHECKS, "torch.autograd", "torch._ops")
-_MAY_MIX = ("copy_", "_foreach_", "_fused_", "index", "_index_put", "_scaled_dot")  # may take CPU tensors too
+# These may take CPU tensors too.
+_MAY_MIX = ("copy_", "_foreach_", "_fused_", "index", "_index_put", "_scaled_dot", "_pack_padded")
 
 
 class OnGpu(TorchDispatchMode):
@@ -122,8 +123,8 @@ class OnGpu(TorchDispatchMode):
             return result
         if self.fusion.is_used:
             self.fusion.interrupt(tensors, region)
-        if where:
-            for tensor in tensors_in(result):
+        if where:  # the lengths of a packed sequence stay on the host
+            for tensor in tensors_in(result[0] if operator.name == "_pack_padded_sequence" else result):
                 self.device.place(storage_of(tensor), where)
         if operator.name in ("copy_", "_to_copy") and bool(where) != bool(places[-1]):
             hurried = keywords.get("non_blocking") or (len(arguments) > 2 and arguments[2])

@@ -63,6 +63,7 @@ def patch_compile() -> None:
 
 
 def patch_recurrent() -> None:
+    torch.backends.cudnn.is_acceptable = lambda tensor: False  # which would warn that this build lacks it
     for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
         setattr(torch._VF, name, layers := _recurrent(getattr(torch._VF, name)))
         torch.jit._builtins._register_builtin(layers, f"aten::{name}")
