@@ -31,8 +31,8 @@ SPREADS = {
     "gpus": Spread(Spent(0.63, 0.71, 0.73), Spent(2.09, 1.66, 3.48)),
     "many nodes": Spread(Spent(0.45, 0.3, 0.44), Spent(2.44, 3.57, 4.13)),
 }
-# For compute that was priced on a GPU: the 5th and the 95th percentile of measured over predicted, among
-# published training steps whose source was left out of the fit. Other compute is taken as given.
+# For compute that was priced on a GPU: measured over predicted. It is wider than nine steps in ten need in
+# docs/studies/training.md, since hosts and older kernels differ more. Other compute is taken as given.
 PRICE_SPREAD = 0.79, 1.52
 _ROOTED = (
     2.0  # a loop of calls with a root can be this much faster still, since one starts before the last ends
