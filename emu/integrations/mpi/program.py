@@ -43,8 +43,8 @@ def _warn_of_cycle_counters(context: RankContext, files: set[str]) -> None:
         with suppress(OSError):
             if any(code in file.read_bytes() for code in _READING_CYCLES):
                 context.warn(
-                    f"{file.name} reads this host's cycle counter, so the timings that it takes from there "
-                    "do not describe the cluster. Those from its other clocks do"
+                    f"{file.name} takes some timings from this host's cycle counter, and those do not "
+                    "describe the cluster. Trust only its other clocks in what it prints"
                 )
 
 
