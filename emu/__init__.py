@@ -6,7 +6,6 @@ PYTEST_DONT_REWRITE, or pytest would warn under `emu exec -m pytest` that this i
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from emu.common.collector import without_collector
 from emu.errors import (
     CallTimeoutError,
     CapacityError,
@@ -94,6 +93,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
+            from emu.common.collector import without_collector
+
             with without_collector():  # imports make many objects, and no garbage
                 return getattr(import_module(module), name)
     raise AttributeError(f"module 'emu' has no attribute {name!r}")
