@@ -31,10 +31,18 @@ COMMANDS = {
         "bench": "bench -b 1K -e 4K -f 2 --nodes 3 --collective all_gather",
         "exec": "exec solver.toml solver.py --iterations 2",
     },
+    "0.3.0": {
+        "predict-racks": "predict racks.toml",
+        "predict-step": "predict step.toml",
+        "run": "run mesh.toml",
+        "tune": "tune racks.toml",
+        "diagnose": "diagnose h100.toml log.csv",
+    },
 }
 JOURNALS = {
     "0.1.0": {"predict": "racks.toml", "run": "starter.toml", "train": "train-precision.toml"},
     "0.2.0": {"predict": "gpus.toml", "run": "sockets.toml", "train": "sharded.toml"},
+    "0.3.0": {"predict": "racks.toml", "run": "mesh.toml"},
 }
 
 

@@ -18,6 +18,7 @@ EXPORTED = {
         all_gather assert_correct broadcast calibrate check fold predict reduce reduce_scatter run train
         world""",
     "0.2.0": "ANY CallTimeoutError Status tune",
+    "0.3.0": "MistakeError diagnose",
 }
 
 
@@ -67,13 +68,16 @@ def test_a_stored_result_runs_again_as_a_scenario(version, name):
 
 
 @pytest.mark.parametrize("version", JOURNALS)
-def test_a_journal_opens_and_its_points_are_worked_out_again(version, tmp_path):
+def test_a_journal_opens_and_gives_every_point(version, tmp_path):
     original = HERE / version / "journal.jsonl"
     journal = shutil.copy(original, tmp_path / "journal.jsonl")
     results = emu.predict(HERE / version / "scenarios" / JOURNALS[version]["predict"], resume=journal)
     kept, lines = original.read_text().splitlines(), journal.read_text().splitlines()
     assert lines[: len(kept)] == kept
-    assert [json.loads(line)["row"] for line in lines[len(kept) :]] == [run.as_dict() for run in results]
+    added = lines[len(kept) :]
+    assert bool(added) == (version != emu.__version__)  # a release trusts only its own rows
+    rows = [json.loads(line)["row"] for line in added or kept[1 : 1 + len(results)]]
+    assert rows == [run.as_dict() for run in results]
 
 
 @pytest.mark.parametrize("version", EXPORTED)
