@@ -19,6 +19,23 @@ from small_calls import AGAINST_SMPI, IN_C
 HEAT = Path(__file__).parent.parent / "scenarios" / "heat.c"
 OPEN_MPI = "mpirun.openmpi --allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,vader"
 OPEN_MPI += " --mca oob_tcp_if_include lo --mca mpi_yield_when_idle 1 -np 4"
+# The heat solver streams 134 MB in each step, which two cores share. This one stays in its registers.
+PI = """
+#include <mpi.h>
+int main(int argc, char **argv) {
+    int rank, size;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    double pi = 0, width = 1.0 / 50000000;
+    for (int round = 0; round < 100; round++) {
+        pi = 0;
+        for (double x = (rank + 0.5) * width; x < 1; x += size * width) pi += 4 * width / (1 + x * x);
+        MPI_Allreduce(MPI_IN_PLACE, &pi, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    }
+    return MPI_Finalize() || pi < 3.1415 || pi > 3.1416;
+}
+"""
 LIQUID = """
 units lj
 lattice fcc 0.8442
@@ -51,7 +68,8 @@ def simulated(folder: Path, nodes: int, per_node: int) -> list:
 
 def main(folder: Path) -> None:
     (folder / "loop.c").write_text(IN_C)
-    for source in (folder / "loop.c", HEAT):
+    (folder / "pi.c").write_text(PI)
+    for source in (folder / "loop.c", folder / "pi.c", HEAT):
         for compiler, program in (("mpicc.openmpi", source.stem), ("smpicc", f"{source.stem}-smpi")):
             subprocess.run([compiler, "-O2", source, "-o", program], cwd=folder, check=True)
     for _, loop, *shape in AGAINST_SMPI:
@@ -62,12 +80,10 @@ def main(folder: Path) -> None:
         )
         shown = f"{ours * 1e6:.1f} us, {ours / theirs:.1f} times SMPI's {theirs * 1e6:.1f} us"
         print(f"one more {loop} on {shape[0]} x {shape[1]}: {shown}", flush=True)
-    plate = [2048, 4096, 500]
-    ours = least([*emulated(folder, 2, 2), "./heat", *plate], folder)
-    theirs = least([*simulated(folder, 2, 2), "./heat-smpi", *plate], folder)
-    print(
-        f"the heat solver on 2 x 2: {ours:.1f} s, {ours / theirs:.2f} times SMPI's {theirs:.1f} s", flush=True
-    )
+    for name, *arguments in (["pi"], ["heat", 2048, 4096, 500]):
+        ours = least([*emulated(folder, 2, 2), f"./{name}", *arguments], folder)
+        theirs = least([*simulated(folder, 2, 2), f"./{name}-smpi", *arguments], folder)
+        print(f"{name} on 2 x 2: {ours:.1f} s, {ours / theirs:.2f} times SMPI's {theirs:.1f} s", flush=True)
     if shutil.which("lmp"):
         (folder / "liquid.in").write_text(LIQUID)
         lammps = ["lmp", "-in", "liquid.in", "-log", "none"]

@@ -114,7 +114,7 @@ def ours(interface: str, loop: str, nodes: int, per_node: int) -> list[float]:
         iterations = 2
         while run(iterations)[0] < SECONDS / 4:
             iterations *= 4
-        iterations = max(int(iterations * SECONDS / run(iterations)[0]), 2 if interface == "large" else 100)
+        iterations = max(int(iterations * SECONDS / run(iterations)[0]), 10 if interface == "large" else 100)
         few = iterations // 10
         more = np.median([run(iterations + few) - run(few) for _ in range(ROUNDS)], axis=0)
     return (more / iterations).tolist()

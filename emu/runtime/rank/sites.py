@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import sysconfig
 from collections.abc import Callable
@@ -27,22 +28,23 @@ def call_site(ours: int = 0) -> str:
     if find_site:
         return find_site()
     frame = sys._getframe(1 + ours)
+    if known := _sites.get((id(frame.f_code), frame.f_lasti)):
+        return known[0]
     while frame.f_code.co_filename in _passed_over and frame.f_back:
         frame = frame.f_back
-    code = frame.f_code
-    if _owners.get(code.co_filename) != _USERS:
+    if _owners.get(frame.f_code.co_filename) != _USERS:
         frame = _nearest_to_user(frame)
-        code = frame.f_code
+    code = frame.f_code
     if known := _sites.get(place := (id(code), frame.f_lasti)):
         return known[0]
+    if code.co_filename in _passed_over:  # as when a package cleans up at the script's end
+        return "no line of the script"
+    site = f"{os.path.basename(code.co_filename)}:{frame.f_lineno}"  # noqa: PTH119
     if len(_sites) > _MOST_KEPT:
         _sites.clear()
-    is_ours = code.co_filename in _passed_over  # as when a package cleans up at the script's end
-    _sites[place] = (
-        "no line of the script" if is_ours else f"{Path(code.co_filename).name}:{frame.f_lineno}",
-        code,
-    )
-    return _sites[place][0]
+    if _owners.get(code.co_filename) == _USERS:  # a library's line gives way to a caller of the user's
+        _sites[place] = site, code
+    return site
 
 
 def _nearest_to_user(innermost: FrameType) -> FrameType:
