@@ -1,6 +1,7 @@
 """Every kind of fault, on both clocks, for a plain all-reduce and for users' code."""
 
 import os
+import time
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ def cluster_with(clock, *faults, nodes=2, **more):
     return emu.Cluster(nodes, clock=clock, faults=faults, **settings)
 
 
-def survive(comm):
+def survive(comm, folder):
     """Count the calls that succeed, and see that later ones fail too."""
     for done in range(3):
         try:
@@ -25,6 +26,10 @@ def survive(comm):
             with pytest.raises(emu.RankFailedError):
                 comm.barrier()
             return done, error.rank
+        # On the wall clock the victim could die while a slow survivor is still in the call before.
+        (folder / str(comm.rank)).touch()
+        while not (folder / "0").exists():
+            time.sleep(0.001)
     return None
 
 
@@ -36,10 +41,10 @@ def test_a_killed_rank(clock):
 
 
 @pytest.mark.parametrize(("kind", "error"), [("kill", emu.RankFailedError), ("freeze", emu.RankTimeoutError)])
-def test_survivors_hear_of_it(clock, kind, error):
+def test_survivors_hear_of_it(clock, kind, error, tmp_path):
     with cluster_with(clock, {"kind": kind, "rank": 1, "at_call": 2}, timeout="1 s") as cluster:
         with pytest.raises(error) as caught:
-            cluster.run(survive)
+            cluster.run(survive, tmp_path)
         survivor, victim = cluster.last_job.ranks
     assert caught.value.rank == 1 and victim.ended_by == "fault"
     assert (survivor.ended_by, survivor.value) == ("self", (1, 1))
